@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from perdure.clock import SECOND, Millis
+from perdure.model.keys import LAUNCH_NUMBER, PATCH_PREFIX, PLAN_NUMBER
 from perdure.policies import DEFAULT_TIMEOUT
 
 FORMAT = 1
@@ -55,8 +56,6 @@ POOL_KINDS = frozenset({StepKind.ACTION, StepKind.QUERY, StepKind.MUTATION})
 _OUTCOMES = frozenset({StepState.COMPLETED, StepState.FAILED})
 _MARKER = StepKind.MARKER  # Python 3.11 is slow to look a member up
 
-PATCH_PREFIX = "patched:"
-HOOK_PREFIX = "on_complete:"  # of the id of a hidden workflow that runs an on_complete
 LEASE_GRACE = 30 * SECOND
 
 
@@ -109,13 +108,6 @@ class Workflow(NamedTuple):
     @property
     def visible(self) -> bool:
         return self.state not in (DRAFT, DELETING)
-
-
-# In the steps table, numbers from 0 are steps; a run's other rows are below them.
-LAST_NUMBER = 2**31 - 1
-LAUNCH_NUMBER = -1
-PLAN_NUMBER = -2
-FIRST_PAGE_NUMBER = -10
 
 
 class Launch(NamedTuple):
@@ -226,10 +218,6 @@ def pack_entries(entries: Iterable[Entry]) -> bytes:
 
 def unpack_entries(data: bytes) -> list[Entry]:
     return list(_ENTRY.iter_unpack(data))
-
-
-def page_number(page: int) -> int:
-    return FIRST_PAGE_NUMBER - page
 
 
 class LogPage(NamedTuple):

@@ -13,7 +13,8 @@ from functools import partial
 from perdure.engine import family, finishing
 from perdure.engine.core import Engine, generation_fence
 from perdure.errors import Unavailable, WorkflowNotRunning
-from perdure.records import FINISHED, LAUNCH_NUMBER, Launch, State, Step, StepState, Workflow
+from perdure.model.keys import LAUNCH_NUMBER
+from perdure.records import FINISHED, Launch, State, Step, StepState, Workflow
 from perdure.replay.endings import Canceled
 from perdure.store.calling import Refused, Torn
 from perdure.store.messages import Wake

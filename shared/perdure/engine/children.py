@@ -13,10 +13,10 @@ from perdure.engine.birth import Birth
 from perdure.engine.core import Engine, generation_fence, turn_fence
 from perdure.engine.live import LiveRun
 from perdure.errors import ResumeUnsafe
+from perdure.model.keys import LAUNCH_NUMBER
 from perdure.records import (
     ACTIVE,
     FINISHED,
-    LAUNCH_NUMBER,
     Finish,
     Launch,
     Payload,

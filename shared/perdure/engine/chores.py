@@ -7,7 +7,7 @@ from functools import partial
 from perdure.clock import SECOND, to_datetime
 from perdure.engine import cancel, children, gates, purge, sweep
 from perdure.engine.core import Engine
-from perdure.engine.finishing import FINISH_SCOPE, SLOT
+from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE
 from perdure.records import DELETING, Finish, Retired, Spill, Workflow
 from perdure.store import payloads
 from perdure.store.messages import Alarm, Chore, Message, Purge, Sweep, UnreadableMessage, Wake
@@ -45,9 +45,9 @@ def _do(engine: Engine, chore: Chore) -> bool:
     key = (chore.scope, chore.slot)
     if chore.scope.startswith(FINISH_SCOPE):
         return (finish := engine.db.get(Finish, *key)) is None or _complete(engine, finish)
-    if chore.scope.startswith(purge.RETIRED_SCOPE):
+    if chore.scope.startswith(RETIRED_SCOPE):
         return (old := engine.db.get(Retired, *key)) is None or purge.purge_retired(engine, old)
-    if chore.scope.startswith(gates.GATE_SCOPE):
+    if chore.scope.startswith(LIMITER_SCOPE):
         gates.tend(engine, chore.scope)
     elif (spill := engine.db.get(Spill, *key)) is not None:
         _settle(engine, spill)
@@ -85,7 +85,7 @@ def _settle(engine: Engine, spill: Spill) -> None:
     """Delete the object unless its owner is there to delete it later."""
     pointer = payloads.pointer_of(spill)
     if spill.owner.startswith(FINISH_SCOPE):
-        finish = engine.db.get(Finish, spill.owner, SLOT)
+        finish = engine.db.get(Finish, spill.owner, ONLY_SLOT)
         is_owned = finish is not None and finish.outcome == pointer
     else:
         owner = engine.db.get(Workflow, spill.workflow_id)

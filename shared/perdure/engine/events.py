@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perdure.engine.core import Engine
-from perdure.engine.inbox import letter_slot
 from perdure.errors import EventClosed, EventNotFound, Unavailable, WorkflowNotRunning
+from perdure.model.keys import DEDUP_PREFIX, TOKEN_PREFIX, event_slot
 from perdure.records import FINISHED, Letter, Receipt, State, Ticket, Workflow
 from perdure.store.calling import Refused
 from perdure.store.messages import Wake
@@ -34,12 +34,12 @@ def new_ticket(engine: Engine, workflow: Workflow, name: str) -> tuple[str, Tick
 
 
 def ticket_for(event_id: str, workflow: Workflow, name: str) -> Ticket:
-    return Ticket(workflow.inbox, f"id#{event_id.partition('-')[2]}", workflow.id, name)
+    return Ticket(workflow.inbox, TOKEN_PREFIX + event_id.partition("-")[2], workflow.id, name)
 
 
 def find_ticket(engine: Engine, event_id: str, unwritten: Iterable[object] = ()) -> Ticket | None:
     inbox, _, secret = event_id.partition("-")
-    key = (inbox, f"id#{secret}")
+    key = (inbox, TOKEN_PREFIX + secret)
     for ticket in unwritten:
         if isinstance(ticket, Ticket) and ticket[:2] == key:
             return ticket
@@ -104,7 +104,9 @@ class Outbox:
         workflow = self._targets.get(id) or engine.workflow(id)
         if ticket is not None and ticket.inbox != workflow.inbox:
             raise EventNotFound(f"No event has the id {event_id!r}.")
-        receipt = None if sending.key is None else Receipt(workflow.inbox, f"key#{sending.key}")
+        receipt = (
+            None if sending.key is None else Receipt(workflow.inbox, DEDUP_PREFIX + sending.key)
+        )
         if receipt is not None and (receipt in self._used or engine.db.get(Receipt, *receipt)):
             return None
         if ticket is not None and (ticket.number is not None or ticket[:2] in self._used):
@@ -115,7 +117,7 @@ class Outbox:
             None if data is None else engine.payloads.pack(data, workflow.inbox, id)
             for data in (sending.value, sending.error)
         )
-        key, now = (workflow.inbox, letter_slot(number)), engine.clock.now()
+        key, now = (workflow.inbox, event_slot(number)), engine.clock.now()
         letter = Letter(*key, number, name, now, engine.token(48), value, error, event_id)
         self._counts[id] = self._counts.get(id, 0) + 1
         self._writes.append(Create(letter))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from perdure.engine.core import Engine
-from perdure.records import LAST_NUMBER, Step, Workflow
+from perdure.model.keys import LAST_NUMBER
+from perdure.records import Step, Workflow
 from perdure.store.calling import Torn
 from perdure.values.tagged import loads
 

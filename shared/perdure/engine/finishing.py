@@ -15,16 +15,14 @@ from perdure.engine import birth
 from perdure.engine.core import Engine
 from perdure.engine.schedule import PATIENCE
 from perdure.errors import ErrorInfo, WorkflowCanceled
-from perdure.records import DELETING, HOOK_PREFIX, Finish, Launch, State, Workflow
+from perdure.model.keys import FINISH_SCOPE, HOOK_PREFIX, ONLY_SLOT
+from perdure.records import DELETING, Finish, Launch, State, Workflow
 from perdure.replay.endings import Canceled, Completed, Failed, Final
 from perdure.store.messages import Chore, Message, Purge
 from perdure.store.writes import Create, Write
 from perdure.telemetry import Metric
 from perdure.values import failures
 from perdure.values.tagged import dumps, tag
-
-FINISH_SCOPE = "finish#"
-SLOT = "-"
 
 _STATES = {Completed: State.COMPLETED, Failed: State.FAILED, Canceled: State.CANCELED}
 _METRICS = {Completed: Metric.COMPLETED, Failed: Metric.FAILED, Canceled: Metric.CANCELED}
@@ -76,7 +74,7 @@ def finish_row(engine: Engine, ended: Workflow, ending: Final, error: ErrorInfo 
         outcome = engine.payloads.pack(_outcome(ended, ending), scope, ended.id)
     return Finish(
         scope,
-        SLOT,
+        ONLY_SLOT,
         now + PATIENCE,
         ended.id,
         ended.name,

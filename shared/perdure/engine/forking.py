@@ -6,16 +6,8 @@ from perdure.clock import MINUTE
 from perdure.engine import birth, events, rows
 from perdure.engine.core import Engine
 from perdure.engine.snapshot import Snapshot
-from perdure.records import (
-    DRAFT,
-    PAGE_ENTRIES,
-    LogPage,
-    Step,
-    StepKind,
-    Workflow,
-    pack_entries,
-    page_number,
-)
+from perdure.model.keys import page_number
+from perdure.records import DRAFT, PAGE_ENTRIES, LogPage, Step, StepKind, Workflow, pack_entries
 from perdure.replay.arguments import lineage
 from perdure.replay.chance import seeds_from
 from perdure.store.calling import Torn

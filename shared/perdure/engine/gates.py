@@ -15,20 +15,25 @@ from perdure.clock import HOUR, MINUTE, Millis, span
 from perdure.engine import rows
 from perdure.engine.core import Engine
 from perdure.engine.schedule import PATIENCE
+from perdure.model.keys import (
+    LIMIT_ALL,
+    LIMIT_PER_KEY,
+    LIMIT_RATE,
+    LIMITER_SCOPE,
+    ONLY_SLOT,
+    WAITER_PREFIX,
+)
 from perdure.records import Gate, Step, StepState, Waiter
 from perdure.store.messages import Chore, Work
 from perdure.store.queues import MAX_DELAY, Delayed
 from perdure.store.writes import Create, Delete, Put, Update, Write, key
 
-GATE_SCOPE = "gate#"
-
-_SLOT = "-"
-_ALL, _RATE, _PER_KEY = "max_parallelism", "rate", "max_per_key"
 # How long a place is kept for a step whose message is on its way, or that waits at a later gate.
 _CALL_LIFE = 2 * MINUTE
 _LINE_LIFE = HOUR
 # Above this many starts, their times are rounded up to a hundredth of the period, to share entries.
 _EXACT_RATE = 100
+_PAST_LAST_WAITER = WAITER_PREFIX.replace("#", "$")
 
 
 @dataclass
@@ -48,7 +53,7 @@ class _View:
 
 def scopes_of(engine: Engine, pool: str, limit_key: str | None) -> list[str]:
     """The gates that such a step must pass, in order."""
-    keys = {_PER_KEY: limit_key, _ALL: "-", _RATE: "-"}
+    keys = {LIMIT_PER_KEY: limit_key, LIMIT_ALL: "-", LIMIT_RATE: "-"}
     return [
         _scope(pool, kind, key) for kind, key in keys.items() if key and _limit(engine, pool, kind)
     ]
@@ -79,14 +84,14 @@ def enter(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
         writes = _join_line(engine, views[shut], step, now)
     _save(engine, views, now, *writes)
     engine.send(
-        Chore(view.row.scope, _SLOT) for view in views if view.row.waiting and view.has_room
+        Chore(view.row.scope, ONLY_SLOT) for view in views if view.row.waiting and view.has_room
     )
     return all(is_open)
 
 
 def leave(engine: Engine, scopes: list[str], token: str) -> None:
     for scope in scopes:
-        if scope.split("#")[2] != _RATE:
+        if scope.split("#")[2] != LIMIT_RATE:
             tend(engine, scope, token)
 
 
@@ -98,7 +103,7 @@ def give_up_places(engine: Engine, message: Work) -> None:
 
 
 def limit_changed(engine: Engine, pool: str) -> None:
-    engine.send([Chore(_scope(pool, _ALL, "-"), _SLOT)])
+    engine.send([Chore(_scope(pool, LIMIT_ALL, "-"), ONLY_SLOT)])
 
 
 def tend(engine: Engine, scope: str, leaving: str = "") -> None:
@@ -130,16 +135,16 @@ def _tend_once(engine: Engine, scope: str, leaving: str) -> bool:
 def _limit(engine: Engine, pool: str, kind: str) -> int | None:
     if (declared := engine.app.pools.get(pool)) is None:
         return None
-    if kind == _ALL:
+    if kind == LIMIT_ALL:
         limit = engine.pools.limit(pool)
         return limit if limit in (0, 1) else None
-    if kind == _RATE:
+    if kind == LIMIT_RATE:
         return declared.rate[0] if declared.rate else None
     return declared.max_per_key
 
 
 def _scope(pool: str, kind: str, limit_key: str) -> str:
-    return f"{GATE_SCOPE}{pool}#{kind}#{limit_key}"
+    return f"{LIMITER_SCOPE}{pool}#{kind}#{limit_key}"
 
 
 def _name(run: str, number: int) -> str:
@@ -147,16 +152,16 @@ def _name(run: str, number: int) -> str:
 
 
 def _read(engine: Engine, scope: str, now: Millis) -> _View:
-    stored = engine.db.get(Gate, scope, _SLOT)
+    stored = engine.db.get(Gate, scope, ONLY_SLOT)
     _, pool, kind, _ = scope.split("#", 3)
-    row = stored or Gate(scope, _SLOT, pool)
+    row = stored or Gate(scope, ONLY_SLOT, pool)
     holds = {name: hold for name, hold in json.loads(row.holds).items() if hold[0] > now}
     return _View(row, kind, _limit(engine, pool, kind), stored is not None, holds)
 
 
 def _hold(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
     rate = engine.app.pools[view.row.pool].rate
-    if view.kind != _RATE or rate is None:
+    if view.kind != LIMIT_RATE or rate is None:
         view.holds[claim.token or ""] = [claim.lease_until, 1]
         return
     period = span(rate[1], "rate")
@@ -168,7 +173,7 @@ def _hold(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
 def _join_line(engine: Engine, view: _View, step: Step, now: Millis) -> list[Write]:
     limit_key = step.limit_key or ""
     # Keys are printable, so a control character sorts each key's steps together.
-    slot = f"line#{limit_key}\x01{step.created_at:012x}{step.number:06x}{step.run}"
+    slot = f"{WAITER_PREFIX}{limit_key}\x01{step.created_at:012x}{step.number:06x}{step.run}"
     # Should its place in line be lost, the patrol resends it when this time has passed.
     parked = step._replace(held_by=view.kind, sent_at=now + _LINE_LIFE)
     writes: list[Write] = [rows.rewrite(step, parked)]
@@ -179,8 +184,8 @@ def _join_line(engine: Engine, view: _View, step: Step, now: Millis) -> list[Wri
 
 
 def _next_in_line(engine: Engine, view: _View) -> Waiter | None:
-    for start in (f"line#{view.row.served}\x02", "line#"):
-        for waiter in engine.db.query(Waiter, view.row.scope, (start, "line$"), limit=1):
+    for start in (f"{WAITER_PREFIX}{view.row.served}\x02", WAITER_PREFIX):
+        for waiter in engine.db.query(Waiter, view.row.scope, (start, _PAST_LAST_WAITER), limit=1):
             return waiter
     return None
 
@@ -195,9 +200,9 @@ def _save(engine: Engine, views: list[_View], now: Millis, *extra: Write) -> Non
             writes += [Delete(row, unchanged)] if view.is_stored else []
             continue
         # A rate's holds are never given up, so something must come back when the first expires.
-        if view.kind == _RATE and row.waiting and ends and not now < row.alarm_at <= min(ends):
+        if view.kind == LIMIT_RATE and row.waiting and ends and not now < row.alarm_at <= min(ends):
             row = row._replace(alarm_at=min(*ends, now + MAX_DELAY))
-            alarms.append(Delayed(Chore(row.scope, _SLOT), row.alarm_at - now))
+            alarms.append(Delayed(Chore(row.scope, ONLY_SLOT), row.alarm_at - now))
         row = row._replace(
             version=engine.token(48),
             holds=json.dumps(view.holds, separators=(",", ":")),

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypeAlias
 
+from perdure.model.keys import event_slot
 from perdure.records import Letter, Workflow
 from perdure.store.calling import Torn
 from perdure.store.database import Database
 
 Address: TypeAlias = tuple[str, str]
-
-
-def letter_slot(number: int) -> str:
-    return f"letter#{number:015d}"
 
 
 class Inbox:
@@ -27,7 +24,7 @@ class Inbox:
         """Read what is new. `taken_since` letters are consumed, but not yet committed as such."""
         expected = workflow.events_sent - workflow.events_taken - taken_since
         if self.seen < workflow.events_sent and len(self._letters) < expected:
-            slots = (letter_slot(self.seen), letter_slot(workflow.events_sent - 1))
+            slots = (event_slot(self.seen), event_slot(workflow.events_sent - 1))
             for letter in db.query(Letter, workflow.inbox, slots):
                 self._letters[letter.number] = letter
                 self.weight += _weight(letter)

@@ -14,6 +14,7 @@ from perdure.clock import Millis
 from perdure.engine import snapshot
 from perdure.engine.inbox import Address, Inbox, address_of
 from perdure.engine.snapshot import Snapshot
+from perdure.model.keys import page_number
 from perdure.records import (
     PAGE_ENTRIES,
     POOL_KINDS,
@@ -23,7 +24,6 @@ from perdure.records import (
     Step,
     StepKind,
     Workflow,
-    page_number,
 )
 from perdure.replay.calls import Call
 from perdure.replay.execution import Execution

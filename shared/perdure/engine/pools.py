@@ -8,13 +8,13 @@ from typing import Any
 from perdure import topology
 from perdure.app import App
 from perdure.clock import MINUTE, SECOND, Millis
+from perdure.model.keys import POOLS_SCOPE
 from perdure.policies import DEFAULT_POOL
 from perdure.records import PoolSettings
 from perdure.store.messages import Marker
 from perdure.store.root import Store
 from perdure.store.writes import AtMost, Update, key
 
-_SCOPE = "pools"
 _FRESH_FOR = 2 * SECOND
 # Every container reads this one key, and DynamoDB serves a key 3,000 times a second. So one that
 # is throttled there asks less often, and this allows for 180,000 containers.
@@ -39,7 +39,9 @@ class Pools:
     def refresh(self) -> None:
         caller = self._store.caller
         change, now, throttled = Pools._last_change, caller.clock.now(), caller.throttled
-        self._stored = {row.slot: row for row in self._store.database.query(PoolSettings, _SCOPE)}
+        self._stored = {
+            row.slot: row for row in self._store.database.query(PoolSettings, POOLS_SCOPE)
+        }
         self._read_after_change, self._read_at = change, now
         if caller.throttled > throttled:
             self._fresh_for = min(4 * self._fresh_for, _FRESH_FOR_AT_MOST)
@@ -50,7 +52,7 @@ class Pools:
         age = self._store.caller.clock.now() - self._read_at
         if self._read_after_change != Pools._last_change or not 0 <= age < self._fresh_for:
             self.refresh()
-        return self._stored.get(pool) or PoolSettings(_SCOPE, pool)
+        return self._stored.get(pool) or PoolSettings(POOLS_SCOPE, pool)
 
     def limit(self, pool: str) -> int | None:
         """None for steps that run outside any pool."""
@@ -91,5 +93,5 @@ class Pools:
         self._update(marker.pool, {"drained_to": marker.sent_at}, drained_to=AtMost(marker.sent_at))
 
     def _update(self, pool: str, changes: dict[str, Any], **expect: Any) -> bool:
-        row = key(PoolSettings, _SCOPE, pool)
+        row = key(PoolSettings, POOLS_SCOPE, pool)
         return self._store.database.attempt(Update(row, changes, expect=expect, may_create=True))

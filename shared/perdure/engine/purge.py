@@ -12,13 +12,12 @@ from functools import partial
 from perdure.clock import MINUTE, Millis
 from perdure.engine import family, finishing
 from perdure.engine.core import Engine, generation_fence
+from perdure.model.keys import ONLY_SLOT, RETIRED_SCOPE
 from perdure.records import DELETING, DRAFT, FINISHED, Letter, Retired, State, Step, Workflow
 from perdure.replay.endings import Canceled
 from perdure.store.database import batches
 from perdure.store.messages import Chore, Message, Purge, Wake
 from perdure.store.writes import Create, Delete, Update, Write
-
-RETIRED_SCOPE = "retired#"
 
 _RETRY_AFTER = 2 * MINUTE
 _ROWS_BETWEEN_TIME_CHECKS = 100
@@ -70,7 +69,7 @@ def purge(engine: Engine, doomed: Workflow) -> bool:
 
 def retirement(workflow: Workflow, now: Millis) -> Retired:
     """The row that has a journal deleted after `continue_as_new`."""
-    key = (RETIRED_SCOPE + workflow.run, finishing.SLOT)
+    key = (RETIRED_SCOPE + workflow.run, ONLY_SLOT)
     return Retired(*key, now + _RETRY_AFTER, workflow.run, workflow.issued, workflow.has_children)
 
 

@@ -13,8 +13,9 @@ from perdure.engine.birth import StartOptions
 from perdure.engine.core import Engine
 from perdure.engine.events import Sending
 from perdure.errors import EventError, InvalidArguments, InvalidRequest
+from perdure.model.keys import HOOK_PREFIX
 from perdure.policies import MAX_PARALLELISM, Retry, check_count, check_name
-from perdure.records import HOOK_PREFIX, StepKind
+from perdure.records import StepKind
 from perdure.values import failures
 from perdure.values.tagged import MAX_INBOUND_BYTES, check_size, dumps, untag
 

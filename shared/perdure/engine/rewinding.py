@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 from perdure.engine import events, plans, purge, rows, snapshot
 from perdure.engine.core import Engine, turn_fence
-from perdure.engine.inbox import letter_slot
 from perdure.engine.plans import Plan
 from perdure.engine.snapshot import Snapshot
 from perdure.errors import ResumeUnsafe
+from perdure.model.keys import PLAN_NUMBER, event_slot, page_number, rewind_slot
 from perdure.records import (
     PAGE_ENTRIES,
-    PLAN_NUMBER,
     Letter,
     LogPage,
     PlanRow,
@@ -24,7 +23,6 @@ from perdure.records import (
     Step,
     StepKind,
     Workflow,
-    page_number,
 )
 from perdure.store.calling import Torn
 from perdure.store.database import batches
@@ -41,8 +39,6 @@ from perdure.store.writes import (
 )
 from perdure.values import failures
 from perdure.values.tagged import loads
-
-SETBACK_SLOTS = ("setback#", "setback#~")
 
 
 class Rewind(NamedTuple):
@@ -102,7 +98,7 @@ def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewin
     step = None if error is None or error.step is None else journal.steps.get(error.step)
     setback = Setback(
         before.inbox,
-        f"{SETBACK_SLOTS[0]}{before.generation:010d}",
+        rewind_slot(before.generation),
         before.generation,
         before.state,
         action,
@@ -156,7 +152,7 @@ def _release_event(engine: Engine, workflow: Workflow, step: Step, fence: Check)
         return
     unchanged = {"number": ticket.number}
     if step.kind == StepKind.MARKER:
-        slot = None if ticket.number is None else letter_slot(ticket.number)
+        slot = None if ticket.number is None else event_slot(ticket.number)
         if slot is not None and (letter := engine.db.get(Letter, workflow.inbox, slot)):
             taken = Update(workflow, add={"events_taken": 1}, expect=fence.expect)
             engine.db.write(taken, Delete(ticket, unchanged), Delete(letter, {}))

@@ -13,6 +13,7 @@ from perdure.engine.commit import Commit
 from perdure.engine.core import Engine
 from perdure.engine.live import LiveRun
 from perdure.engine.purge import retirement
+from perdure.model.keys import page_number
 from perdure.policies import INLINE_POOL
 from perdure.records import (
     PAGE_ENTRIES,
@@ -21,7 +22,6 @@ from perdure.records import (
     Step,
     Workflow,
     pack_entries,
-    page_number,
     unpack_entries,
 )
 from perdure.replay.chance import seeds_from

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from perdure.model.keys import page_number
 from perdure.records import (
     CANCEL,
     PAGE_ENTRIES,
@@ -18,7 +19,6 @@ from perdure.records import (
     PlanRow,
     Step,
     Workflow,
-    page_number,
     unpack_entries,
 )
 from perdure.store.calling import Torn

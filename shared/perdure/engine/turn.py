@@ -16,9 +16,9 @@ from perdure.clock import Millis
 from perdure.engine import children, patrol, purge, rewinding, schedule, snapshot
 from perdure.engine.commit import Commit
 from perdure.engine.core import Engine, turn_fence
-from perdure.engine.inbox import letter_slot
 from perdure.engine.live import LiveRun
 from perdure.engine.sealing import Sealed, Slot, seal
+from perdure.model.keys import event_slot
 from perdure.records import ACTIVE, Letter, State, Step, Workflow
 from perdure.replay.endings import Blocked
 from perdure.store.calling import Refused, Torn
@@ -170,7 +170,7 @@ class Turn:
             raise Torn("The workflow or one of its steps has changed.")
         if sealed.rang_until and current.events_sent > before.events_sent:
             # Only the first can tell, so a stream of later events cannot hold the timer off.
-            missed = db.get(Letter, before.inbox, letter_slot(before.events_sent))
+            missed = db.get(Letter, before.inbox, event_slot(before.events_sent))
             if missed is None or missed.sent_at < sealed.rang_until:
                 raise Torn("An event came before a timer that this turn has rung.")
         # It has only been woken. The waker's `due_at` stands, for the turn that it has caused.

@@ -10,9 +10,10 @@ from perdure import topology
 from perdure.clock import SECOND, span, to_datetime
 from perdure.engine import rewinding
 from perdure.engine.core import Engine
+from perdure.model.keys import LAUNCH_NUMBER, REWIND_PREFIX, all_with
 from perdure.operations.describing import Describer, moment
 from perdure.operations.parameters import DEFAULT_PAGE, Limit, Name, Order, cursor_at, position_of
-from perdure.records import LAUNCH_NUMBER, Launch, Setback, State, Step, StepKind, Workflow
+from perdure.records import Launch, Setback, State, Step, StepKind, Workflow
 from perdure.records import StepState as Stored
 from perdure.replay import archive
 from perdure.store.calling import Torn
@@ -158,7 +159,7 @@ def history(engine: Engine, id: Name) -> list[HistoryEntry]:
             row.action,
             to_datetime(row.rewound_at),
         )
-        for row in engine.db.query(Setback, engine.workflow(id).inbox, rewinding.SETBACK_SLOTS)
+        for row in engine.db.query(Setback, engine.workflow(id).inbox, all_with(REWIND_PREFIX))
     ]
 
 

@@ -13,18 +13,9 @@ from typing import Any, NoReturn
 from perdure.app import App
 from perdure.clock import SECOND, Millis, span
 from perdure.errors import InvalidArguments, InvalidValue, PerdureError
+from perdure.model.keys import PATCH_PREFIX
 from perdure.policies import STEPS_WARNING
-from perdure.records import (
-    CANCEL,
-    PATCH_PREFIX,
-    Entry,
-    Launch,
-    Payload,
-    Step,
-    StepKind,
-    StepState,
-    Workflow,
-)
+from perdure.records import CANCEL, Entry, Launch, Payload, Step, StepKind, StepState, Workflow
 from perdure.replay import endings, journal, mismatches, outcomes, weights
 from perdure.replay.arguments import Arguments
 from perdure.replay.blame import Blame

@@ -24,6 +24,8 @@ from perdure.watchdog import Overdue
 T = TypeVar("T")
 
 _SITE_DEPTH = 32
+# Sites are stored, so every frame between the workflow's code and `site` must be in this package.
+_OWN_PACKAGE = "perdure.replay."
 
 # Steps whose exceptions were being handled where the current task, or an ancestor, was created.
 inherited_blame: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar(
@@ -140,7 +142,7 @@ class Loop(asyncio.AbstractEventLoop):
         """A checksum of the lines of the workflow's code that the running task is at."""
         frame, lines = inspect.currentframe(), list[int]()
         while frame and frame.f_code is not Loop.drain.__code__ and len(lines) < _SITE_DEPTH:
-            if frame.f_globals.get("__package__") != __package__:
+            if not f"{frame.f_globals.get('__package__')}.".startswith(_OWN_PACKAGE):
                 lines.append(frame.f_lineno)
             frame = frame.f_back
         return zlib.crc32(repr(lines).encode())

@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple, TypeAlias
 
 from perdure.clock import Millis
+from perdure.model import keys
 
 FORMAT = 1
 
@@ -67,8 +68,15 @@ class Sweep(NamedTuple):
 Message: TypeAlias = Wake | Work | Marker | Alarm | Chore | Purge | Sweep
 
 _KINDS: dict[str, type[Message]] = {
-    kind.__name__: kind for kind in (Wake, Work, Marker, Alarm, Chore, Purge, Sweep)
+    keys.WAKE: Wake,
+    keys.WORK: Work,
+    keys.QUEUE_PROBE: Marker,
+    keys.ALARM: Alarm,
+    keys.OUTBOX_TASK: Chore,
+    keys.PURGE: Purge,
+    keys.SWEEP: Sweep,
 }
+_KIND_OF = {message: kind for kind, message in _KINDS.items()}
 
 
 class UnreadableMessage(Exception):
@@ -77,7 +85,7 @@ class UnreadableMessage(Exception):
 
 def encode(message: Message) -> str:
     fields = {name: value for name, value in message._asdict().items() if value is not None}
-    body = {"format": FORMAT, "kind": type(message).__name__, **fields}
+    body = {"format": FORMAT, "kind": _KIND_OF[type(message)], **fields}
     return json.dumps(body, separators=(",", ":"))
 
 

@@ -23,6 +23,7 @@ from pynamodb.models import Model
 
 from perdure import records, topology
 from perdure.errors import PerdureError
+from perdure.model import keys
 
 R = TypeVar("R", bound=tuple[Any, ...])
 Item: TypeAlias = dict[str, dict[str, Any]]
@@ -136,6 +137,6 @@ def journal_row(item: Item) -> records.Step | records.Launch | records.LogPage |
     """An item of the steps table, whose number says what it is."""
     kind: type[Any] = records.Step
     if (number := item["number"]["N"])[0] == "-":
-        special = {records.LAUNCH_NUMBER: records.Launch, records.PLAN_NUMBER: records.PlanRow}
+        special = {keys.LAUNCH_NUMBER: records.Launch, keys.PLAN_NUMBER: records.PlanRow}
         kind = special.get(int(number), records.LogPage)
     return SHAPES[kind].from_item(item)  # type: ignore[no-any-return]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from perdure.clock import HOUR
+from perdure.model.keys import PAYLOAD_PREFIX, UPLOAD_SCOPE
 from perdure.records import Payload, Spill
 from perdure.store.calling import Caller, Rejected, Torn
 from perdure.store.database import Database, batches
@@ -20,10 +21,8 @@ from perdure.values import packing
 INLINE_BYTES = 8 * 1024
 # A result is written once and read at each cold replay. 100 rows still fit in a 4 MB transaction.
 INLINE_RESULT_BYTES = 24 * 1024
-SPILL_SCOPE = "spill#"
 
 _POINTER = b"s"
-_PREFIX = "payloads/"
 _DELETE_BATCH = 1000
 
 
@@ -48,7 +47,9 @@ class Payloads:
             return packed
         name = self._fresh_name()
         due_at = self._caller.clock.now() + HOUR  # by when its writer is surely gone
-        spill = Spill(SPILL_SCOPE + name, f"{_PREFIX}{owner}/{name}", due_at, owner, workflow_id)
+        spill = Spill(
+            UPLOAD_SCOPE + name, f"{PAYLOAD_PREFIX}{owner}/{name}", due_at, owner, workflow_id
+        )
         self._database.write(Put(spill))
         self._caller.call("s3", "put_object", Bucket=self._bucket, Key=spill.slot, Body=packed)
         self.unsettled.append(spill)
@@ -80,7 +81,7 @@ class Payloads:
         self._delete(each[1:].decode() for each in payloads if each and is_pointer(each))
 
     def discard_owner(self, owner: str) -> None:
-        request = {"Bucket": self._bucket, "Prefix": f"{_PREFIX}{owner}/"}
+        request = {"Bucket": self._bucket, "Prefix": f"{PAYLOAD_PREFIX}{owner}/"}
         while True:
             page = self._caller.call("s3", "list_objects_v2", **request)
             self._delete(entry["Key"] for entry in page.get("Contents", ()))

@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from perdure.records import DELETING, DRAFT, HOOK_PREFIX, State
+from perdure.model.keys import HOOK_PREFIX
+from perdure.records import DELETING, DRAFT, State
 
 # The partition of the due index that holds blocked workflows, which wait for a deploy, not a time.
 BLOCKED_SHARD = "blocked"

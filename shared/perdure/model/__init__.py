@@ -1,0 +1,1 @@
+"""What is stored and how it may change, as values and pure functions. Nothing here does I/O."""
