@@ -8,8 +8,8 @@ from benchmarks import prices, stack, workloads
 from benchmarks.figures import Figure
 from benchmarks.prices import Charge
 from benchmarks.rig import Usage, rig
-from perdure import topology
-from perdure.clock import HOUR, Millis
+from perdure.model import topology
+from perdure.model.clock import HOUR, Millis
 
 _WORKFLOWS = 100
 _DAYS = 30

@@ -19,12 +19,12 @@ from botocore.awsrequest import AWSResponse, HTTPHeaders
 
 from benchmarks.workloads import app
 from perdure.engine import snapshot
-from perdure.engine.live import LiveRun
-from perdure.records import Workflow
+from perdure.engine.turn.run_state import LiveRun
+from perdure.model.records import Workflow
+from perdure.model.topology import Deployment
 from perdure.replay.endings import Completed
 from perdure.store.aws import Aws
 from perdure.store.models import Item, journal_row
-from perdure.topology import Deployment
 from perdure_functions.container import Container
 
 

@@ -16,12 +16,13 @@ from typing import Any
 
 from benchmarks import workloads
 from benchmarks.meter import Bill, Meter
-from perdure import App, Client, State, topology
-from perdure.clock import SECOND, Millis
+from perdure import App, Client, State
 from perdure.local.account import Account, Call, Reply, mocked_account
 from perdure.local.functions import Functions
 from perdure.local.triggers import Trigger, Triggers
 from perdure.local.virtual_time import VirtualClock, frozen_at
+from perdure.model import topology
+from perdure.model.clock import SECOND, Millis
 
 # Assumed, not measured: a call from Lambda to DynamoDB or SQS in the same region.
 ROUND_TRIP: Millis = 8

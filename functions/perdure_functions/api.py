@@ -15,10 +15,10 @@ from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from perdure.client.remote import MAX_PAYLOAD_BYTES
 from perdure.engine.core import Engine
 from perdure.errors import PerdureError, Unavailable, ValueTooLarge
 from perdure.operations import registry
-from perdure.remote import MAX_PAYLOAD_BYTES
 from perdure.store.calling import Rejected
 from perdure.values.tagged import dumps
 from perdure_functions import http_request, openapi

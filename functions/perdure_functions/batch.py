@@ -16,8 +16,8 @@ from aws_lambda_powertools.utilities.batch import (
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 
 from perdure.engine.core import Engine
-from perdure.store import messages
-from perdure.store.messages import Message
+from perdure.model import messages
+from perdure.model.messages import Message
 
 
 def process(

@@ -7,7 +7,7 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from perdure.engine import chores
+from perdure.engine.background import outbox
 from perdure_functions import batch
 from perdure_functions.container import invocation
 
@@ -15,4 +15,4 @@ from perdure_functions.container import invocation
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     with invocation(context) as engine:
         engine.use_log_level()
-        return batch.process(engine, event, partial(chores.handle, engine))
+        return batch.process(engine, event, partial(outbox.handle, engine))

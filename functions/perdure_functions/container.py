@@ -12,15 +12,15 @@ from contextvars import ContextVar
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from perdure.app import App, load_app
-from perdure.clock import Clock
-from perdure.engine.chores import settle_spills
+from perdure.engine.background.outbox import settle_spills
 from perdure.engine.core import Engine
 from perdure.errors import Unavailable
+from perdure.model.clock import Clock
+from perdure.model.topology import Deployment
+from perdure.sdk.app import App, load_app
 from perdure.store.aws import Aws
 from perdure.store.calling import Torn
 from perdure.store.root import Store
-from perdure.topology import Deployment
 from perdure_functions.reporting import Reporter
 
 

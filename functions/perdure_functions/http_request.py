@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 
 from perdure.errors import InvalidRequest, InvalidValue
-from perdure.policies import check_name
+from perdure.model.policies import check_name
 from perdure.values.tagged import loads
 from perdure_functions.routes import FULL_ID, IDEMPOTENCY_HEADER, PLACEHOLDER, Route
 

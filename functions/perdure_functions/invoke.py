@@ -7,8 +7,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from perdure.client.remote import MAX_PAYLOAD_BYTES
 from perdure.operations import registry
-from perdure.remote import MAX_PAYLOAD_BYTES
 from perdure_functions.container import invocation
 
 

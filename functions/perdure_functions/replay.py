@@ -7,9 +7,9 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from perdure.engine.turn import take_turn
-from perdure.store import messages
-from perdure.store.messages import Message, UnreadableMessage, Wake
+from perdure.engine.turn.turn import take_turn
+from perdure.model import messages
+from perdure.model.messages import Message, UnreadableMessage, Wake
 from perdure_functions import batch
 from perdure_functions.container import invocation
 

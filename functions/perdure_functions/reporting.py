@@ -10,8 +10,8 @@ from collections.abc import Callable
 from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
-from perdure import telemetry
-from perdure.telemetry import Metric
+from perdure.model import telemetry
+from perdure.model.telemetry import Metric
 
 # CloudWatch takes 100 values of a metric in one document, and Powertools prints at that number.
 _MOST_VALUES = 99

@@ -9,8 +9,8 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 import perdure
 from perdure.engine.core import Engine
-from perdure.engine.work import Worker
-from perdure.store.messages import Marker, Message, UnreadableMessage, Work
+from perdure.engine.worker.worker import Worker
+from perdure.model.messages import Marker, Message, UnreadableMessage, Work
 from perdure_functions import batch
 from perdure_functions.container import invocation
 

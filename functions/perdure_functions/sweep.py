@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from perdure.engine.sweep import sweep
+from perdure.engine.background.sweeper import sweep
 from perdure_functions.container import invocation
 
 

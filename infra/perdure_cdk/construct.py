@@ -21,11 +21,11 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
 from constructs import Construct
 
-from perdure import topology
-from perdure.app import name_of
 from perdure.errors import DefinitionError
+from perdure.model import topology
+from perdure.model.policies import INLINE_POOL, Pool, check_count
 from perdure.operations.control import LOG_LEVELS
-from perdure.policies import INLINE_POOL, Pool, check_count
+from perdure.sdk.app import name_of
 from perdure_cdk import artifact, findings, http_api
 from perdure_cdk.bundle import Requirements, Target
 from perdure_cdk.functions import Functions

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter
 
 if TYPE_CHECKING:
-    from perdure.app import Definition
+    from perdure.sdk.app import Definition
 
 _RESULT = "manifest.json"
 # What Python and the AWS libraries need. Lambda will have none of the shell's other variables.
@@ -126,8 +126,8 @@ def _parameters(definition: Definition) -> Parameters:
 def _describe(name: str) -> Manifest:
     # Imported late, so that these are the bundle's copies.
     import perdure_functions
-    from perdure.app import load_app
-    from perdure.policies import DEFAULT_TIMEOUT
+    from perdure.model.policies import DEFAULT_TIMEOUT
+    from perdure.sdk.app import load_app
 
     app = load_app(name)
     app.validate()

@@ -12,7 +12,7 @@ from aws_cdk import aws_sqs as sqs
 from aws_cdk.aws_cloudwatch_actions import SnsAction
 from constructs import Construct
 
-from perdure.telemetry import DEPLOYMENT_DIMENSION, NAMESPACE, POOL_DIMENSION, Metric
+from perdure.model.telemetry import DEPLOYMENT_DIMENSION, NAMESPACE, POOL_DIMENSION, Metric
 
 _PERIOD = Duration.minutes(1)
 _SILENT_MINUTES = 5

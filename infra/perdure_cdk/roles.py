@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from perdure import topology
+from perdure.model import topology
 from perdure_cdk import findings
 from perdure_cdk.grants import GRANTS, POLLING, POOL_QUEUES, TRIGGERS
 from perdure_cdk.storage import Storage

@@ -10,7 +10,7 @@ from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from perdure import topology
+from perdure.model import topology
 from perdure_cdk import findings
 
 _LONGEST_RETENTION = Duration.days(14)

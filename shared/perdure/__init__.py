@@ -3,9 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from perdure.app import App
-from perdure.current import CurrentStep, current_step
-from perdure.engine.transaction import Transaction
+from perdure.engine.worker.mutation import Transaction
 from perdure.errors import (
     ConditionFailed,
     DefinitionError,
@@ -39,15 +37,17 @@ from perdure.errors import (
     WorkflowStalled,
     WorkflowStillRunning,
 )
-from perdure.event import Event
-from perdure.policies import Guard, Pool, Retry
-from perdure.records import State, StepKind, StepState
+from perdure.model.policies import Guard, Pool, Retry
+from perdure.model.records import State, StepKind, StepState
 from perdure.replay.context import Context
+from perdure.sdk.app import App
+from perdure.sdk.current import CurrentStep, current_step
+from perdure.sdk.event import Event
 
 if TYPE_CHECKING:
-    from perdure.client import Client
-    from perdure.handle import Handle
-    from perdure.views import (
+    from perdure.client.client import Client
+    from perdure.client.handle import Handle
+    from perdure.sdk.views import (
         BulkResult,
         CheckReport,
         Completion,
@@ -124,7 +124,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
         """The client's side loads on demand, so that a step's cold start does not pay for it."""
         if name not in __all__:
             raise AttributeError(f"module 'perdure' has no attribute {name!r}")
-        home = {"Client": "client", "Handle": "handle"}.get(name, "views")
+        home = {"Client": "client.client", "Handle": "client.handle"}.get(name, "sdk.views")
         return getattr(importlib.import_module(f"perdure.{home}"), name)
 
     def __dir__() -> list[str]:

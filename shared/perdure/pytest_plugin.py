@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from perdure.app import App
+    from perdure.sdk.app import App
     from perdure.testing import LocalRuntime
 
 
@@ -25,7 +25,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def perdure_app(pytestconfig: pytest.Config) -> App:
     """The App that `perdure_runtime` runs. Name it in pytest's settings, or override this."""
-    from perdure.app import load_app
+    from perdure.sdk.app import load_app
 
     if not (reference := pytestconfig.getini("perdure_app")):
         pytest.fail(

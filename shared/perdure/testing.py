@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from perdure.app import App
 from perdure.errors import InvalidValue, JournalMismatch
 from perdure.replay import archive
+from perdure.sdk.app import App
 
 try:
     from perdure.local.runtime import LocalRuntime

@@ -11,9 +11,9 @@ from http.client import HTTPConnection
 import pytest
 
 from perdure import App, Client, PerdureError
+from perdure.client.remote import MAX_PAYLOAD_BYTES
 from perdure.console import guard, make_server, run, wsgi
 from perdure.errors import Unavailable
-from perdure.remote import MAX_PAYLOAD_BYTES
 from perdure.testing import LocalRuntime
 from tests.console.serving import serving
 

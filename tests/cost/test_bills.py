@@ -7,7 +7,7 @@ from benchmarks.cost import per_step
 from benchmarks.idle import while_waiting
 from benchmarks.prices import Charge
 from benchmarks.runs import measured
-from perdure.clock import MINUTE
+from perdure.model.clock import MINUTE
 
 
 def test_a_three_step_workflow_from_its_start_to_its_published_finish():

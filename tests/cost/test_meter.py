@@ -5,8 +5,8 @@ from botocore.exceptions import ClientError
 
 from benchmarks.meter import Meter, Unpriced
 from benchmarks.prices import Charge
-from perdure import topology
 from perdure.local.account import mocked_account
+from perdure.model import topology
 
 RUN = {"run": {"S": "r"}}
 OF_RUN = {

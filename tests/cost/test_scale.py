@@ -5,7 +5,7 @@ from botocore.exceptions import ClientError
 from benchmarks import replayer, workloads
 from benchmarks.rig import rig
 from benchmarks.runs import measured
-from perdure.clock import SECOND
+from perdure.model.clock import SECOND
 from perdure.replay.endings import Completed
 
 

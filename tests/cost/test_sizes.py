@@ -13,8 +13,8 @@ from benchmarks.capacity import WRITE_UNIT_BYTES
 from benchmarks.imports import HANDLER
 from benchmarks.rig import rig
 from perdure import App, Context
-from perdure.clock import HOUR
 from perdure.engine.cache import Cache
+from perdure.model.clock import HOUR
 from perdure.testing import LocalRuntime
 
 
@@ -86,11 +86,11 @@ def _bytes_in_use():
 def test_the_step_handler_does_not_import_what_few_steps_need():
     listing = f"{HANDLER}\nimport gc, sys\nassert gc.isenabled()\nprint(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
-    assert "perdure.engine.work" in loaded
+    assert "perdure.engine.worker.worker" in loaded
     assert not {
         "perdure.client",
         "perdure.operations",
-        "perdure.views",
+        "perdure.sdk.views",
         "pydantic.networks",
         "pydantic.root_model",
         "aws_lambda_powertools.utilities.parser",

@@ -38,5 +38,7 @@ def test_the_installed_copy_is_bundled_and_never_fetched(tmp_path):
     run(python, "-c", STACK)
     [asset] = tmp_path.glob("cdk.out/asset.*.zip")
     with zipfile.ZipFile(asset) as zipped:
-        assert zipped.read("perdure/app.py") == (ROOT / "shared/perdure/app.py").read_bytes()
+        assert (
+            zipped.read("perdure/sdk/app.py") == (ROOT / "shared/perdure/sdk/app.py").read_bytes()
+        )
         assert {"flows.py", "idna/core.py", "perdure_functions/step.py"} <= set(zipped.namelist())

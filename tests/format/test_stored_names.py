@@ -5,10 +5,9 @@ import zlib
 
 import pytest
 
-from perdure import App, State, StepKind, StepState, records
-from perdure.model import keys
-from perdure.records import Step
-from perdure.store import messages
+from perdure import App, State, StepKind, StepState
+from perdure.model import keys, messages, records
+from perdure.model.records import Step
 from perdure.store.calling import Rejected, Torn
 from perdure.store.models import SHAPES
 from perdure.testing import LocalRuntime

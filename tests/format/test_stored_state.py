@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from perdure import WorkflowCanceled
-from perdure.clock import to_datetime
 from perdure.local import state
+from perdure.model.clock import to_datetime
 from perdure.testing import LocalRuntime
 from tests.format import frozen_app, write_dump
 from tests.format.frozen_app import SOON, WIDTH, Tally, World, app

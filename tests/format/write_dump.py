@@ -14,9 +14,9 @@ from pathlib import Path
 from unittest import mock
 
 from perdure import Unavailable
-from perdure.clock import instant
-from perdure.engine import sweep
+from perdure.engine.background import sweeper
 from perdure.local import state
+from perdure.model.clock import instant
 from perdure.testing import LocalRuntime
 from tests.format.frozen_app import SOON, Tally, app, world
 
@@ -74,7 +74,7 @@ def build(runtime):
     client.cancel("canceling", graceful=True)
     client.send_event("woken", "go", "awake")
     start("finishing", "instant", "four", on_complete="count", context="ours")
-    with mock.patch.object(sweep, "_SLICE", 1):  # as if there were hundreds to sweep
+    with mock.patch.object(sweeper, "_SLICE", 1):  # as if there were hundreds to sweep
         runtime.sweep()
 
     def die_after_upload(call, proceed):

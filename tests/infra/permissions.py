@@ -4,7 +4,7 @@ moto cannot check policies, so tests hold recorded calls to `perdure_cdk.grants.
 test_permissions.py holds the synthesized roles to the same table.
 """
 
-from perdure.topology import TABLES
+from perdure.model.topology import TABLES
 from perdure_cdk.grants import GRANTS, POOL_QUEUES, TRIGGERS, Grant
 
 # A transaction is not an action of its own: each of its items needs one.

@@ -58,7 +58,7 @@ def test_the_zip_has_the_app_its_requirements_and_perdure_for_arm64(project, bun
         native = [zipped.read(name) for name in names if name.endswith(".so")]
         modes = {entry.external_attr >> 16 & 0o444 for entry in zipped.infolist()}
     assert {"shop/letter.txt", "prices.py", "tax/rate.py", "rates.csv"} <= names
-    assert {"perdure/app.py", "perdure_functions/step.py", "perdure_on_event.py"} <= names
+    assert {"perdure/sdk/app.py", "perdure_functions/step.py", "perdure_on_event.py"} <= names
     assert not {"shop/.env", "stack.py"} & names
     top = {name.partition("/")[0] for name in names}
     assert {"idna", "boto3", "pynamodb", "pydantic", "aws_lambda_powertools"} <= top

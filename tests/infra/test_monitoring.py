@@ -2,7 +2,7 @@
 
 import json
 
-from perdure.telemetry import NAMESPACE, Metric
+from perdure.model.telemetry import NAMESPACE, Metric
 from tests.infra import shop
 from tests.infra.template import text
 

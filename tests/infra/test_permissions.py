@@ -2,8 +2,8 @@
 
 import pytest
 
-from perdure import topology
 from perdure.local.account import Call
+from perdure.model import topology
 from perdure_cdk.grants import GRANTS, POLLING, Grant
 from tests.infra import permissions
 from tests.infra.template import text

@@ -12,8 +12,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from cdk_nag import AwsSolutionsChecks
 
-from perdure import topology
 from perdure.errors import PerdureError
+from perdure.model import topology
 from tests.infra import shop
 from tests.infra.shop_stack import deploy_shop
 from tests.infra.template import text

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from perdure import App, Client, Completion, Context, Pool, Retry, current_step
 from perdure.local.gateway import http_event
-from perdure.store import messages
+from perdure.model import messages
 from perdure_functions.routes import ROUTES
 
 app = App(pools=[Pool("paused", 0), Pool("metered", rate=(1, 10))])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from perdure.clock import HOUR, MINUTE
 from perdure.local.sweeps import PATROLS, SweepSchedule
+from perdure.model.clock import HOUR, MINUTE
 
 YEAR = 365 * 24 * HOUR
 

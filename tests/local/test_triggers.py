@@ -9,11 +9,11 @@ from aws_lambda_powertools.utilities.data_classes import SQSEvent
 from botocore.exceptions import ClientError
 from moto.sqs.models import Message
 
-from perdure.clock import Clock
 from perdure.local.triggers import Triggers
-from perdure.policies import Pool
-from perdure.store.messages import Alarm, encode
-from perdure.topology import REPLAY_QUEUE
+from perdure.model.clock import Clock
+from perdure.model.messages import Alarm, encode
+from perdure.model.policies import Pool
+from perdure.model.topology import REPLAY_QUEUE
 
 
 class Queues:

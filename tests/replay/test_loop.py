@@ -9,10 +9,10 @@ import random
 import pytest
 
 from perdure import App
-from perdure.records import Launch, Step, Workflow
-from perdure.replay.chance import seeds_from
+from perdure.model.records import Launch, Step, Workflow
 from perdure.replay.endings import Completed, Failed
 from perdure.replay.execution import Execution
+from perdure.replay.randomness import seeds_from
 from perdure.values import failures, packing
 
 

@@ -13,7 +13,7 @@ from pynamodb.models import Model
 
 from perdure import App, Completion, Context, Pool, Retry, Transaction, current_step
 from perdure.errors import Unavailable, WaitTimeout
-from perdure.policies import Guard
+from perdure.model.policies import Guard
 from tests.simulation.backend import LEDGER
 from tests.simulation.faults import Fault
 

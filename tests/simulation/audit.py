@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from perdure.clock import MINUTE
 from perdure.engine import snapshot
-from perdure.records import (
+from perdure.model.clock import MINUTE
+from perdure.model.records import (
     ACTIVE,
     DELETING,
     DRAFT,

@@ -11,10 +11,10 @@ from botocore.exceptions import ClientError
 from moto.dynamodb.exceptions import ConditionalCheckFailed, TransactionCanceledException
 from moto.dynamodb.models import dynamodb_backends
 
-from perdure import topology
 from perdure.local.account import mocked_account
 from perdure.local.moto_patches import ACCOUNT_ID
 from perdure.local.moto_patches import dynamodb_rows as storage
+from perdure.model import topology
 
 LEDGER = "ledger"
 TRANSACTION = "TransactWriteItems"

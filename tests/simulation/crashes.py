@@ -3,8 +3,8 @@
 import random
 from functools import partial
 
-from perdure.clock import HOUR, SECOND
-from perdure.records import State
+from perdure.model.clock import HOUR, SECOND
+from perdure.model.records import State
 from tests.simulation.faults import Fault, OneFault
 from tests.simulation.programs import Author
 from tests.simulation.scheduler import START, Scheduler

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from perdure.clock import SECOND
+from perdure.model.clock import SECOND
 
 
 class Fault(StrEnum):

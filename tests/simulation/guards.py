@@ -38,7 +38,7 @@ GUARDS = (
         0,
         (
             ("engine/core.py", ', "turn": workflow.turn}', "}"),
-            ("engine/turn.py", " or current.turn != before.turn", ""),
+            ("engine/turn/turn.py", " or current.turn != before.turn", ""),
         ),
     ),
     Guard(
@@ -47,7 +47,7 @@ GUARDS = (
         "A commit no longer compares the count of wakes.",
         "events",
         0,
-        (("engine/turn.py", ', "wakes": before.wakes}', "}"),),
+        (("engine/turn/turn.py", ', "wakes": before.wakes}', "}"),),
     ),
     Guard(
         3,
@@ -55,7 +55,13 @@ GUARDS = (
         "The worker does not look. Guarded twice, by state and by generation: both go.",
         "chain",
         0,
-        (("engine/work.py", "return is_current and workflow.state in ACTIVE", "return True"),),
+        (
+            (
+                "engine/worker/worker.py",
+                "return is_current and workflow.state in ACTIVE",
+                "return True",
+            ),
+        ),
     ),
     Guard(
         4,
@@ -71,7 +77,7 @@ GUARDS = (
         "Any finish of the child will do.",
         "nested",
         0,
-        (("engine/children.py", "if not is_awaited or (parent.run", "if (parent.run"),),
+        (("engine/turn/children.py", "if not is_awaited or (parent.run", "if (parent.run"),),
     ),
     Guard(
         6,
@@ -80,9 +86,9 @@ GUARDS = (
         "events",
         0,
         (
-            ("engine/events.py", ', "events_sent": workflow.events_sent}', "}"),
-            ("engine/events.py", "append(Create(letter))", "append(Put(letter))"),
-            ("engine/events.py", "import Check, Create,", "import Put, Check, Create,"),
+            ("engine/lifecycle/events.py", ', "events_sent": workflow.events_sent}', "}"),
+            ("engine/lifecycle/events.py", "append(Create(letter))", "append(Put(letter))"),
+            ("engine/lifecycle/events.py", "import Check, Create,", "import Put, Check, Create,"),
         ),
     ),
     Guard(
@@ -93,8 +99,8 @@ GUARDS = (
         "nested",
         0,
         (
-            ("engine/cancel.py", ", Check(parent, generation_fence(parent)))", ")"),
-            ("engine/cancel.py", "return current if is_same else None", "return current"),
+            ("engine/lifecycle/cancel.py", ", Check(parent, generation_fence(parent)))", ")"),
+            ("engine/lifecycle/cancel.py", "return current if is_same else None", "return current"),
         ),
     ),
     Guard(
@@ -103,7 +109,7 @@ GUARDS = (
         "Batches are written with no fence.",
         "chain",
         0,
-        (("engine/rewinding.py", "engine.db.write(fence, *batch)", "engine.db.write(*batch)"),),
+        (("engine/rewind/apply.py", "engine.db.write(fence, *batch)", "engine.db.write(*batch)"),),
     ),
     Guard(
         9,
@@ -113,7 +119,7 @@ GUARDS = (
         0,
         (
             (
-                "engine/purge.py",
+                "engine/lifecycle/delete.py",
                 "    if not _purge_journal(engine, workflow, todo):",
                 "    engine.db.attempt(Delete(workflow))\n"
                 "    if not _purge_journal(engine, workflow, todo):",

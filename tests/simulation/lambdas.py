@@ -7,10 +7,10 @@ import traceback
 
 from greenlet import getcurrent
 
-from perdure import topology
-from perdure.clock import SECOND
-from perdure.engine.attempt import ProcessDied
+from perdure.engine.worker.attempt import ProcessDied
 from perdure.errors import Unavailable
+from perdure.model import topology
+from perdure.model.clock import SECOND
 from perdure.store.calling import Refused, Torn
 from perdure_functions import complete, invoke, replay, step, sweep
 from perdure_functions.container import Container

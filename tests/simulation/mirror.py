@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from perdure import records
 from perdure.engine import snapshot
+from perdure.model import records
 from perdure.model.keys import LAUNCH_NUMBER
-from perdure.records import Letter, LogPage, Step
+from perdure.model.records import Letter, LogPage, Step
 from perdure.store.models import SHAPES, journal_row
 from perdure.store.payloads import is_pointer
 from perdure.store.writes import difference

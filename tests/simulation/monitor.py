@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from perdure.clock import SECOND
-from perdure.records import (
+from perdure.model.clock import SECOND
+from perdure.model.records import (
     ACTIVE,
     DELETING,
     FINISHED,

@@ -4,8 +4,8 @@ import itertools
 from dataclasses import dataclass
 from functools import partial
 
-from perdure import topology
-from perdure.clock import MINUTE, SECOND
+from perdure.model import topology
+from perdure.model.clock import MINUTE, SECOND
 from tests.simulation.faults import Fault
 
 # SQS remembers an id for this long, even after its message has been deleted.

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from perdure.clock import SECOND
-from perdure.records import ACTIVE, Step, StepKind, StepState
+from perdure.model.clock import SECOND
+from perdure.model.records import ACTIVE, Step, StepKind, StepState
 from tests.simulation.application import POOLS
 
 _POOLS = {pool.name: pool for pool in POOLS}

@@ -6,8 +6,8 @@ from collections import Counter
 
 from greenlet import getcurrent, greenlet
 
-from perdure.clock import SECOND
-from perdure.engine.attempt import ProcessDied
+from perdure.engine.worker.attempt import ProcessDied
+from perdure.model.clock import SECOND
 
 START = 1_800_000_000_000
 _MOST_CALLS = 20_000

@@ -7,8 +7,8 @@ a repeat harmless. Indexes lag, pages come short, and batches leave items unproc
 from collections import deque
 from functools import partial
 
-from perdure import topology
-from perdure.clock import MINUTE, SECOND
+from perdure.model import topology
+from perdure.model.clock import MINUTE, SECOND
 from tests.simulation.backend import TRANSACTION, Backend, cancellation, item_of, refusal
 from tests.simulation.faults import Fault
 

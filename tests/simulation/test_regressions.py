@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from perdure.clock import SECOND
+from perdure.model.clock import SECOND
 from tests.simulation.checking import passes
 from tests.simulation.crashes import run_story
 from tests.simulation.faults import Fault

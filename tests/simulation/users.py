@@ -6,9 +6,9 @@ import json
 from functools import partial
 
 from perdure import errors
-from perdure.client import Client
-from perdure.clock import SECOND
-from perdure.records import FINISHED, State, StepKind
+from perdure.client.client import Client
+from perdure.model.clock import SECOND
+from perdure.model.records import FINISHED, State, StepKind
 from tests.simulation.application import BULK, POOLS
 from tests.simulation.programs import DAY, EVENT_NAMES
 

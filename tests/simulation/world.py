@@ -5,8 +5,8 @@ from functools import partial
 
 from greenlet import getcurrent
 
-from perdure.clock import HOUR, MINUTE
-from perdure.records import PoolSettings
+from perdure.model.clock import HOUR, MINUTE
+from perdure.model.records import PoolSettings
 from tests.simulation import audit
 from tests.simulation.application import POOLS, Release
 from tests.simulation.lambdas import Lambdas

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 
 from perdure.cli.target import Target
-from perdure.records import State, StepKind
-from perdure.views import Status
+from perdure.model.records import State, StepKind
+from perdure.sdk.views import Status
 
 _AT_MOST = 3
 

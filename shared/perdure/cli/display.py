@@ -9,7 +9,7 @@ from typing import Any
 from perdure.cli import screen, wording
 from perdure.cli.screen import Part
 from perdure.errors import ErrorInfo
-from perdure.views import ResumePlan, Status, StepInfo
+from perdure.sdk.views import ResumePlan, Status, StepInfo
 
 _COLOURS = {
     "completed": "green",

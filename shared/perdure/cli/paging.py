@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from perdure.client import Client
+    from perdure.client.client import Client
 
 _PAGE = 1000
 

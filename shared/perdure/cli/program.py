@@ -10,38 +10,38 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli import developing, looking, starting, steering, watching
+from perdure.cli.commands import develop, inspect, manage, start, watch
 from perdure.cli.target import PLACE_OPTIONS, targeted
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Develop": {
-        "init": developing.init,
-        "demo": developing.demo,
-        "dev": developing.dev,
-        "check": targeted(developing.check),
+        "init": develop.init,
+        "demo": develop.demo,
+        "dev": develop.dev,
+        "check": targeted(develop.check),
     },
     "Run": {
-        "start": targeted(starting.start),
-        "begin": targeted(starting.begin),
-        "send": targeted(starting.send),
+        "start": targeted(start.start),
+        "begin": targeted(start.begin),
+        "send": targeted(start.send),
     },
     "Inspect": {
-        "list": targeted(looking.workflows),
-        "status": targeted(looking.status),
-        "steps": targeted(looking.steps),
-        "watch": targeted(watching.watch),
-        "history": targeted(looking.history),
-        "functions": targeted(looking.functions),
-        "export": targeted(looking.export),
-        "console": targeted(developing.console),
+        "list": targeted(inspect.workflows),
+        "status": targeted(inspect.status),
+        "steps": targeted(inspect.steps),
+        "watch": targeted(watch.watch),
+        "history": targeted(inspect.history),
+        "functions": targeted(inspect.functions),
+        "export": targeted(inspect.export),
+        "console": targeted(develop.console),
     },
     "Repair": {
-        "resume": targeted(steering.resume),
-        "restart": targeted(steering.restart),
-        "fork": targeted(steering.fork),
-        "cancel": targeted(steering.cancel),
-        "cleanup": targeted(steering.cleanup),
-        "pool": targeted(steering.pool),
+        "resume": targeted(manage.resume),
+        "restart": targeted(manage.restart),
+        "fork": targeted(manage.fork),
+        "cancel": targeted(manage.cancel),
+        "cleanup": targeted(manage.cleanup),
+        "pool": targeted(manage.pool),
     },
 }
 

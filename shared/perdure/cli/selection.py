@@ -18,8 +18,8 @@ from perdure.cli import parsing, screen, wording
 from perdure.cli.exits import Code, Declined
 from perdure.cli.target import Target
 from perdure.errors import InvalidRequest
-from perdure.records import State
-from perdure.views import BulkResult
+from perdure.model.records import State
+from perdure.sdk.views import BulkResult
 
 
 def _option(help: str, *names: str, **more: Any) -> Any:

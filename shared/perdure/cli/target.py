@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from perdure.cli import exits, loopback, screen
+from perdure.cli import exits, screen
+from perdure.client import loopback
+from perdure.client.session import Transport, parse
 from perdure.errors import InvalidRequest, Unavailable
-from perdure.session import Transport, parse
 
 if TYPE_CHECKING:
-    from perdure.client import Client
+    from perdure.client.client import Client
 
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ class Target:
     @cached_property
     def client(self) -> Client:
         # boto3 is slow to load, and --help does not need it.
-        from perdure.client import Client
+        from perdure.client.client import Client
 
         if empty := [name for name, value in self._typed.items() if not value]:
             raise InvalidRequest(f"--{empty[0]} is empty. Is a shell variable unset?")
@@ -102,7 +103,7 @@ class Target:
         import boto3
         from botocore.exceptions import BotoCoreError
 
-        from perdure import remote
+        from perdure.client import remote
 
         try:
             session = boto3.Session(profile_name=self.profile, region_name=self.region)

@@ -13,8 +13,8 @@ from http import HTTPStatus
 from typing import Any, TypeAlias
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from perdure.client.remote import MAX_PAYLOAD_BYTES
 from perdure.console.replies import JSON, refuse
-from perdure.remote import MAX_PAYLOAD_BYTES
 
 Objection: TypeAlias = tuple[HTTPStatus, str]
 

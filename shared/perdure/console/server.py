@@ -14,10 +14,10 @@ from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import WSGIApplication
 
-from perdure.client import Client
+from perdure.client.client import Client
 from perdure.console.site import wsgi
 from perdure.errors import PerdureError
-from perdure.policies import check_count
+from perdure.model.policies import check_count
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 8421

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from perdure.client import Client
+from perdure.client.client import Client
 from perdure.console.guarding import guard
 from perdure.console.replies import JSON, failure, refuse, send
 from perdure.errors import InvalidRequest, PerdureError

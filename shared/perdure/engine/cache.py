@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
-from perdure.records import Workflow
+from perdure.model.records import Workflow
 
 if TYPE_CHECKING:
-    from perdure.engine.live import LiveRun
+    from perdure.engine.turn.run_state import LiveRun
 
 MAX_BYTES = 96 * 2**20
 

@@ -7,19 +7,19 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from perdure.app import App
-from perdure.clock import SECOND, Millis
 from perdure.engine.cache import Cache
 from perdure.engine.pools import Pools
 from perdure.errors import Unavailable, WorkflowNotFound
-from perdure.policies import DEFAULT_POOL
-from perdure.records import Workflow
+from perdure.model.clock import SECOND, Millis
+from perdure.model.messages import Message
+from perdure.model.policies import DEFAULT_POOL
+from perdure.model.records import Workflow
+from perdure.model.telemetry import Telemetry
+from perdure.sdk.app import App
 from perdure.store.calling import Refused, Torn
-from perdure.store.messages import Message
 from perdure.store.queues import Delayed
 from perdure.store.root import Store
 from perdure.store.writes import Fields, Update, Write
-from perdure.telemetry import Telemetry
 
 T = TypeVar("T")
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from perdure import topology
-from perdure.app import App
-from perdure.clock import MINUTE, SECOND, Millis
+from perdure.model import topology
+from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.keys import POOLS_SCOPE
-from perdure.policies import DEFAULT_POOL
-from perdure.records import PoolSettings
-from perdure.store.messages import Marker
+from perdure.model.messages import Marker
+from perdure.model.policies import DEFAULT_POOL
+from perdure.model.records import PoolSettings
+from perdure.sdk.app import App
 from perdure.store.root import Store
 from perdure.store.writes import AtMost, Update, key
 

@@ -5,17 +5,27 @@ from __future__ import annotations
 import contextlib
 import logging
 
-from perdure.engine import family, forking, plans, rewinding, starting, turn
-from perdure.engine.commit import Commit
 from perdure.engine.core import Engine, turn_fence
-from perdure.engine.live import LiveRun
-from perdure.engine.plans import Plan
+from perdure.engine.lifecycle import tree
+from perdure.engine.rewind import apply
+from perdure.engine.rewind.fork import copy_journal
+from perdure.engine.rewind.plan import (
+    Plan,
+    applied,
+    first_to_drop,
+    for_restart,
+    rewound_row,
+    will_rerun,
+)
 from perdure.engine.snapshot import Snapshot
+from perdure.engine.turn import first_turn, turn
+from perdure.engine.turn.deliver import Commit
+from perdure.engine.turn.run_state import LiveRun
 from perdure.errors import NotResumable, Unavailable, WorkflowStillRunning
-from perdure.records import ACTIVE, FINISHED, State, Step, Workflow
+from perdure.model.messages import Wake
+from perdure.model.records import ACTIVE, FINISHED, State, Step, Workflow
 from perdure.replay.endings import Failed
-from perdure.store.messages import Wake
-from perdure.views import ResumePlan
+from perdure.sdk.views import ResumePlan
 
 _STOPPED = FINISHED | {State.BLOCKED}
 
@@ -25,9 +35,9 @@ def resume(engine: Engine, id: str, force: bool, dry_run: bool) -> ResumePlan:
         workflow = _stopped(engine, id, "resumed", FINISHED)
         if workflow.state == State.COMPLETED:
             raise NotResumable(f"Workflow {id!r} has completed. Use restart or fork to rerun it.")
-        read = rewinding.read_as_settled if dry_run else rewinding.read_settled
+        read = apply.read_as_settled if dry_run else apply.read_settled
         journal = read(engine, workflow)
-        plan = rewinding.plan_resume(engine, journal, force)
+        plan = apply.plan_resume(engine, journal, force)
         rerun = _reruns(engine, journal, plan)
         if not force:
             _check_children(engine, rerun)
@@ -43,7 +53,7 @@ def resume(engine: Engine, id: str, force: bool, dry_run: bool) -> ResumePlan:
 
 def restart(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> None:
     def attempt() -> None:
-        journal = rewinding.read_settled(engine, _stopped(engine, id, "restarted", _STOPPED))
+        journal = apply.read_settled(engine, _stopped(engine, id, "restarted", _STOPPED))
         plan, _ = _plan_restart(engine, journal, from_step, start_async)
         _rewind(engine, journal, plan, "restart")
 
@@ -53,12 +63,12 @@ def restart(engine: Engine, id: str, from_step: int | str | None, start_async: b
 
 def fork(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> str:
     def attempt() -> str:
-        journal = rewinding.read_as_settled(engine, _stopped(engine, id, "forked", _STOPPED))
+        journal = apply.read_as_settled(engine, _stopped(engine, id, "forked", _STOPPED))
         # The events that wait in the original's inbox stay there.
         emptied = journal.workflow._replace(events_sent=0, events_taken=0)
         journal = journal._replace(workflow=emptied)
         _, rewound = _plan_restart(engine, journal, from_step, start_async)
-        return forking.copy(engine, rewound)
+        return copy_journal(engine, rewound)
 
     new_id = engine.persist(f"fork workflow {id}", attempt)
     _get_going(engine, new_id, start_async)
@@ -77,20 +87,18 @@ def _stopped(engine: Engine, id: str, participle: str, states: frozenset[State])
 
 def _reruns(engine: Engine, journal: Snapshot, plan: Plan) -> list[Step]:
     workflow, steps = journal.workflow, journal.steps.values()
-    stopped = (
-        journal.steps if workflow.state == State.CANCELED else family.unwanted(engine, workflow)
-    )
-    return [step for step in steps if plans.will_rerun(plan, step, step.number in stopped)]
+    stopped = journal.steps if workflow.state == State.CANCELED else tree.unwanted(engine, workflow)
+    return [step for step in steps if will_rerun(plan, step, step.number in stopped)]
 
 
 def _check_children(engine: Engine, reruns: list[Step]) -> None:
     """Refuse now if any descendant that would be resumed in turn cannot be."""
     todo = list(reruns)
     while todo and engine.has_time():  # what is not reached is checked when its turn comes
-        child = family.child_of(engine, todo.pop())
+        child = tree.child_of(engine, todo.pop())
         if child is not None and child.state in (State.FAILED, State.CANCELED):
-            journal = rewinding.read_as_settled(engine, child)
-            todo += _reruns(engine, journal, rewinding.plan_resume(engine, journal, force=False))
+            journal = apply.read_as_settled(engine, child)
+            todo += _reruns(engine, journal, apply.plan_resume(engine, journal, force=False))
         elif child is not None and child.state in ACTIVE and child.cancel_requested:
             raise WorkflowStillRunning(
                 f"The child {child.id!r} is still handling its cancel. Resume once it has finished."
@@ -100,12 +108,12 @@ def _check_children(engine: Engine, reruns: list[Step]) -> None:
 def _plan_restart(
     engine: Engine, journal: Snapshot, from_step: int | str | None, start_async: bool
 ) -> tuple[Plan, Snapshot]:
-    workflow, first = journal.workflow, plans.first_to_drop(journal, from_step)
+    workflow, first = journal.workflow, first_to_drop(journal, from_step)
     if first and first >= workflow.steps:
         fields = {"workflow_id": workflow.id, "step": first, "steps": workflow.steps}
         engine.telemetry.log(logging.WARNING, "restart point is past the last step", **fields)
-    plan = plans.for_restart(journal, first)
-    rewound = plans.applied(journal, plan, plans.rewound_row(journal, plan))
+    plan = for_restart(journal, first)
+    rewound = applied(journal, plan, rewound_row(journal, plan))
     if not start_async:
         _try_out(engine, rewound)
     return plan, rewound
@@ -119,13 +127,13 @@ def _try_out(engine: Engine, journal: Snapshot) -> None:
         run.begin(now)
         Commit(engine, run, now, is_trial=True).fill()
         if isinstance(ending := run.execution.ending, Failed):
-            starting.refuse_failure(journal.workflow.name, ending, "Nothing was changed.")
+            first_turn.refuse_failure(journal.workflow.name, ending, "Nothing was changed.")
     finally:
         run.discard()
 
 
 def _rewind(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> None:
-    rewind = rewinding.prepare(engine, journal, plan, action)
+    rewind = apply.prepare(engine, journal, plan, action)
     before = rewind.before
     engine.change(before, rewind.changes, turn_fence(before), *rewind.extra)
     fields = {"workflow_id": before.id, "action": action, "generation": before.generation + 1}

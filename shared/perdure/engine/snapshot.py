@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perdure.model.keys import page_number
-from perdure.records import (
+from perdure.model.records import (
     CANCEL,
     PAGE_ENTRIES,
     Entry,

@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import boto3
 from pynamodb.models import Model
 
-from perdure import topology
 from perdure.local import moto_patches
 from perdure.local.moto_patches import ACCOUNT_ID
+from perdure.model import topology
 from perdure.store.aws import Aws
 
 

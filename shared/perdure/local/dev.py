@@ -13,8 +13,8 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from perdure import console
-from perdure.client import Client
-from perdure.clock import Clock
+from perdure.client.client import Client
+from perdure.client.remote import with_large_replies
 from perdure.errors import DefinitionError, PerdureError, Unavailable
 from perdure.local import gateway
 from perdure.local.account import Account, Call, Reply, mocked_account
@@ -25,9 +25,9 @@ from perdure.local.real_time import Pump
 from perdure.local.reloading import UserCode
 from perdure.local.state_file import StateFile
 from perdure.local.triggers import Triggers
-from perdure.policies import MAX_PARALLELISM, check_count
-from perdure.remote import with_large_replies
-from perdure.topology import FunctionName
+from perdure.model.clock import Clock
+from perdure.model.policies import MAX_PARALLELISM, check_count
+from perdure.model.topology import FunctionName
 
 DEFAULT_PORT = 8420
 

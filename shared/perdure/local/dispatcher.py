@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from perdure.clock import SECOND, Clock, Millis
 from perdure.local.functions import Functions, InvocationFailed
 from perdure.local.triggers import Event, Trigger, Triggers
+from perdure.model.clock import SECOND, Clock, Millis
 
 # Real seconds between looks at the queues while workers run, since they send as they go.
 _POLL = 0.002

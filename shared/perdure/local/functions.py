@@ -14,14 +14,14 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from perdure import topology
-from perdure.app import App
-from perdure.clock import SECOND, Clock, Millis, to_datetime
-from perdure.engine.attempt import ProcessDied
+from perdure.engine.worker.attempt import ProcessDied
 from perdure.errors import Unavailable, ValueTooLarge
 from perdure.local.account import Account
 from perdure.local.moto_patches import ACCOUNT_ID
-from perdure.topology import FunctionName
+from perdure.model import topology
+from perdure.model.clock import SECOND, Clock, Millis, to_datetime
+from perdure.model.topology import FunctionName
+from perdure.sdk.app import App
 from perdure_functions.container import Container
 
 MAX_PAYLOAD_BYTES = 6 * 1024 * 1024

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from perdure.errors import ErrorInfo, PerdureError
-from perdure.records import State
+from perdure.model.records import State
 
 _LONGEST = 400
 _STACK_LINES = 12

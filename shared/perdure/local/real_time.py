@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from perdure import topology
 from perdure.local.dispatcher import Dispatcher
 from perdure.local.functions import Functions, InvocationFailed
+from perdure.model import topology
 
 # Seconds between looks at the queues, unless an invocation ends sooner.
 _POLL = 0.02

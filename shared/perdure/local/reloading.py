@@ -20,8 +20,8 @@ from types import CodeType, ModuleType
 
 from pynamodb.models import Model
 
-from perdure.app import App, load_app
 from perdure.errors import DefinitionError
+from perdure.sdk.app import App, load_app
 
 Stamps = dict[str, tuple[int, int, int] | None]
 

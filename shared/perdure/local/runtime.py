@@ -11,10 +11,9 @@ from typing import Any, NoReturn, Self
 
 from pynamodb.models import Model
 
-from perdure.app import App
-from perdure.client import Client
-from perdure.clock import SECOND, Clock, Duration, Millis, instant, span, to_datetime
-from perdure.engine.attempt import ProcessDied
+from perdure.client.client import Client
+from perdure.client.remote import with_large_replies
+from perdure.engine.worker.attempt import ProcessDied
 from perdure.errors import InvalidRequest
 from perdure.local.account import Account, mocked_account
 from perdure.local.dispatcher import Dispatcher
@@ -23,9 +22,10 @@ from perdure.local.output import Output
 from perdure.local.sweeps import SweepSchedule
 from perdure.local.triggers import Triggers
 from perdure.local.virtual_time import Driver, VirtualClock, frozen_at
-from perdure.policies import MAX_PARALLELISM, check_count
-from perdure.remote import with_large_replies
-from perdure.topology import Deployment
+from perdure.model.clock import SECOND, Clock, Duration, Millis, instant, span, to_datetime
+from perdure.model.policies import MAX_PARALLELISM, check_count
+from perdure.model.topology import Deployment
+from perdure.sdk.app import App
 
 
 @dataclass(frozen=True)

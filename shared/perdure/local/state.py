@@ -12,12 +12,12 @@ from typing import Any, Final, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from perdure import topology
-from perdure.clock import SECOND, Millis
 from perdure.errors import InvalidRequest
 from perdure.local import moto_patches
 from perdure.local.account import Account
 from perdure.local.triggers import Triggers
+from perdure.model import topology
+from perdure.model.clock import SECOND, Millis
 from perdure.store.queues import MAX_DELAY
 
 VERSION: Final = 1

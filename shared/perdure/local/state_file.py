@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from perdure import topology
-from perdure.clock import Millis
 from perdure.errors import InvalidRequest, PerdureError
 from perdure.local import state
 from perdure.local.account import Account
 from perdure.local.triggers import Triggers
-from perdure.records import StepState
+from perdure.model import topology
+from perdure.model.clock import Millis
+from perdure.model.records import StepState
 
 
 class StateFile:

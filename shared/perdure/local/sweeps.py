@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 
-from perdure import topology
-from perdure.clock import MINUTE, SECOND, Millis
 from perdure.local.account import Account
+from perdure.model import topology
+from perdure.model.clock import MINUTE, SECOND, Millis
 
 # Enough, even a minute apart, to outlast the longest claim on a step.
 PATROLS = 20

@@ -8,12 +8,11 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from perdure import topology
-from perdure.clock import Millis
 from perdure.local.account import Account, Call, Reply
 from perdure.local.moto_patches import Backlog
-from perdure.policies import MAX_PARALLELISM, Pool
-from perdure.store import messages
+from perdure.model import messages, topology
+from perdure.model.clock import Millis
+from perdure.model.policies import MAX_PARALLELISM, Pool
 
 Event = dict[str, Any]
 

@@ -9,10 +9,10 @@ from datetime import timedelta
 
 import time_machine
 
-from perdure.clock import SECOND, Clock, Millis
 from perdure.local.dispatcher import Dispatcher
 from perdure.local.functions import Functions, InvocationFailed
 from perdure.local.sweeps import PERIOD, SweepSchedule
+from perdure.model.clock import SECOND, Clock, Millis
 
 # An endless workflow always has something due. So a wait with no timeout looks at what it awaits
 # after each round of this many jumps, and ends if that has not changed, or after the last round.

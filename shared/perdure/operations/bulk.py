@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from perdure.engine import birth, cancel, purge, recovery, requests
+from perdure.engine import recovery
 from perdure.engine.core import Engine
+from perdure.engine.lifecycle import cancel, create, delete, requests
 from perdure.errors import InvalidRequest, PerdureError, WorkflowNotFound
+from perdure.model.records import FINISHED, State, Workflow
 from perdure.operations.inspection import matching
 from perdure.operations.parameters import Name, cursor_at, position_of
-from perdure.records import FINISHED, State, Workflow
-from perdure.views import BulkResult, Refusal
+from perdure.sdk.views import BulkResult, Refusal
 
 _SLICE = 100
 
@@ -87,7 +88,7 @@ def cleanup_all(
     """Delete the finished workflows that match, and with `force` the unfinished ones too."""
 
     def act(row: Workflow) -> None:
-        if not dry_run and not purge.cleanup(engine, row.id, force):
+        if not dry_run and not delete.cleanup(engine, row.id, force):
             raise WorkflowNotFound(f"Workflow {row.id!r} is gone, or is running again.")
 
     states = [each for each in State if force or each in FINISHED]
@@ -108,7 +109,7 @@ def _run(
             f"The state must be one of: {', '.join(job.allowed)}."
         )
     listing = (job.done, name, state, before)
-    end = None if before is None else birth.birth_key(requests.moment(before, "before"))
+    end = None if before is None else create.birth_key(requests.moment(before, "before"))
     states = job.usual if state is None else [state]
     counts: Counter[str] = Counter()
     refused = []

@@ -8,15 +8,18 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
-from perdure.engine import cancel as canceling
-from perdure.engine import events, gates, purge, recovery, requests, starting
+from perdure.engine import recovery
 from perdure.engine.core import Engine
-from perdure.engine.requests import Options
+from perdure.engine.lifecycle import cancel as canceling
+from perdure.engine.lifecycle import delete, events, requests
+from perdure.engine.lifecycle.requests import Options
+from perdure.engine.turn import first_turn
+from perdure.engine.worker import limits
 from perdure.errors import InvalidRequest, Unavailable
+from perdure.model.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
 from perdure.operations.parameters import Name, StepReference
-from perdure.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
+from perdure.sdk.views import ResumePlan, Started
 from perdure.store.calling import Rejected
-from perdure.views import ResumePlan, Started
 
 MAX_MANY = 100
 LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
@@ -36,7 +39,7 @@ def start(
     data = requests.arguments(engine.app.require(workflow), args, kwargs, bound_args)
     checked = requests.start_options(engine, options)
     limit = partial(_apply_parallelism, engine, options)
-    return Started(starting.start(engine, workflow, data, checked, on_accept=limit))
+    return Started(first_turn.start(engine, workflow, data, checked, on_accept=limit))
 
 
 def start_many(
@@ -61,14 +64,14 @@ def start_many(
     _apply_parallelism(engine, options)
     each = (checked._replace(id=id, start_async=True) for id in ids)
     return [
-        Started(starting.start(engine, workflow, data, own))
+        Started(first_turn.start(engine, workflow, data, own))
         for data, own in zip(calls, each, strict=True)
     ]
 
 
 def begin(engine: Engine, id: Name) -> None:
     """Let a workflow that was started with `create_only` run."""
-    starting.begin(engine, id)
+    first_turn.begin(engine, id)
 
 
 def send_event(
@@ -115,7 +118,7 @@ def fork(
 
 def cleanup(engine: Engine, id: Name, force: bool = False) -> bool:
     """Delete a workflow and its children. False if it is unknown, or unfinished without `force`."""
-    return purge.cleanup(engine, id, force)
+    return delete.cleanup(engine, id, force)
 
 
 def configure(
@@ -142,7 +145,7 @@ def configure(
         return
     engine.pools.configure(pool, changes)
     if "max_parallelism" in changes:
-        gates.limit_changed(engine, pool)
+        limits.limit_changed(engine, pool)
         try:
             engine.pools.align_trigger(pool)
         except (Unavailable, Rejected) as error:  # it is stored, and every sweep tries again

@@ -5,11 +5,11 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any
 
-from perdure.clock import Millis, to_datetime
 from perdure.engine.core import Engine
 from perdure.errors import ErrorInfo
-from perdure.policies import INLINE_POOL
-from perdure.records import (
+from perdure.model.clock import Millis, to_datetime
+from perdure.model.policies import INLINE_POOL
+from perdure.model.records import (
     FINISHED,
     POOL_KINDS,
     Launch,
@@ -20,9 +20,9 @@ from perdure.records import (
     StepState,
     Workflow,
 )
+from perdure.sdk.views import NEXT_TURN, Status, StepInfo
 from perdure.values import failures
 from perdure.values.tagged import loads
-from perdure.views import NEXT_TURN, Status, StepInfo
 
 _REASONS_SHOWN = 3
 

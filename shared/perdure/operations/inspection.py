@@ -6,20 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from perdure import topology
-from perdure.clock import SECOND, span, to_datetime
-from perdure.engine import rewinding
 from perdure.engine.core import Engine
+from perdure.engine.rewind import apply
+from perdure.model import topology
+from perdure.model.clock import SECOND, span, to_datetime
 from perdure.model.keys import LAUNCH_NUMBER, REWIND_PREFIX, all_with
+from perdure.model.records import Launch, Setback, State, Step, StepKind, Workflow
+from perdure.model.records import StepState as Stored
 from perdure.operations.describing import Describer, moment
 from perdure.operations.parameters import DEFAULT_PAGE, Limit, Name, Order, cursor_at, position_of
-from perdure.records import Launch, Setback, State, Step, StepKind, Workflow
-from perdure.records import StepState as Stored
 from perdure.replay import archive
-from perdure.store.calling import Torn
-from perdure.store.database import batches
-from perdure.store.shards import HOOK_TROUBLE
-from perdure.views import (
+from perdure.sdk.views import (
     CompletionFailure,
     FunctionInfo,
     HistoryEntry,
@@ -29,6 +26,9 @@ from perdure.views import (
     Status,
     StepInfo,
 )
+from perdure.store.calling import Torn
+from perdure.store.database import batches
+from perdure.store.shards import HOOK_TROUBLE
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -167,7 +167,7 @@ def export(engine: Engine, id: Name) -> dict[str, Any]:
     """The workflow's journal with all its values, for `perdure.testing.replay`."""
 
     def read() -> dict[str, Any]:
-        journal = rewinding.read_as_settled(engine, engine.workflow(id))
+        journal = apply.read_as_settled(engine, engine.workflow(id))
         rows = journal.workflow, journal.launch, journal.steps.values(), journal.entries
         return archive.dump(*rows, engine.payloads.load)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StrictInt
 
 from perdure.errors import InvalidRequest
-from perdure.policies import MAX_NAME_LENGTH, check_name
+from perdure.model.policies import MAX_NAME_LENGTH, check_name
 
 DEFAULT_PAGE = 100
 MAX_PAGE = 1000

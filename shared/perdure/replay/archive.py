@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from perdure.app import App
 from perdure.errors import ErrorInfo, InvalidValue
-from perdure.records import FORMAT, Entry, Launch, Payload, Step, Workflow
+from perdure.model.records import FORMAT, Entry, Launch, Payload, Step, Workflow
 from perdure.replay.arguments import digest_of
 from perdure.replay.endings import Blocked
 from perdure.replay.execution import Execution
+from perdure.sdk.app import App
 from perdure.values import failures, packing
 from perdure.values.tagged import dumps, loads
 

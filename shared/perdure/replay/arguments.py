@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 
 from perdure.errors import InvalidArguments
-from perdure.records import Payload, Step
-from perdure.replay.calls import Call
+from perdure.model.records import Payload, Step
+from perdure.replay.commands import Call
 from perdure.values.signature import fingerprint
 from perdure.values.tagged import dumps
 

@@ -6,7 +6,7 @@ import asyncio
 import sys
 from collections.abc import Iterable, Iterator
 
-from perdure.records import CANCEL
+from perdure.model.records import CANCEL
 from perdure.replay.loop import Cause, Loop, exceptions_of, inherited_blame
 
 # One is enough to find a call unsafe, and the step's row must stay small.

@@ -20,20 +20,20 @@ from typing import (
     overload,
 )
 
-from perdure.app import Definition, Function
-from perdure.clock import Duration, Millis, instant, span, to_datetime
 from perdure.errors import InvalidArguments, InvalidRequest, PerdureError
-from perdure.event import Event
-from perdure.policies import Retry, check_count, check_name, check_retry, check_timeout
-from perdure.records import StepKind
-from perdure.replay.calls import NO_WAIT, Call, Options, Wait
+from perdure.model.clock import Duration, Millis, instant, span, to_datetime
+from perdure.model.policies import Retry, check_count, check_name, check_retry, check_timeout
+from perdure.model.records import StepKind
+from perdure.replay.commands import NO_WAIT, Call, Options, Wait
 from perdure.replay.logger import WorkflowLogger
-from perdure.replay.trail import current_trail
+from perdure.replay.reuse.trail import current_trail
+from perdure.sdk.app import Definition, Function
+from perdure.sdk.event import Event
 from perdure.values.codec import codec_for
 from perdure.values.tagged import dumps, loads
 
 if TYPE_CHECKING:
-    from perdure.engine.transaction import Transaction
+    from perdure.engine.worker.mutation import Transaction
     from perdure.replay.execution import Execution
 
 P = ParamSpec("P")

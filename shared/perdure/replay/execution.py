@@ -10,24 +10,33 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from perdure.app import App
-from perdure.clock import SECOND, Millis, span
 from perdure.errors import InvalidArguments, InvalidValue, PerdureError
+from perdure.model.clock import SECOND, Millis, span
 from perdure.model.keys import PATCH_PREFIX
-from perdure.policies import STEPS_WARNING
-from perdure.records import CANCEL, Entry, Launch, Payload, Step, StepKind, StepState, Workflow
+from perdure.model.policies import STEPS_WARNING
+from perdure.model.records import (
+    CANCEL,
+    Entry,
+    Launch,
+    Payload,
+    Step,
+    StepKind,
+    StepState,
+    Workflow,
+)
 from perdure.replay import endings, journal, mismatches, outcomes, weights
 from perdure.replay.arguments import Arguments
 from perdure.replay.blame import Blame
-from perdure.replay.calls import NO_WAIT, Call, Options
-from perdure.replay.chance import Chance
+from perdure.replay.commands import NO_WAIT, Call, Options
 from perdure.replay.context import Context
 from perdure.replay.endings import Blocked, Canceled, Completed, Continued, Ending, Failed, Halt
 from perdure.replay.loop import Loop
 from perdure.replay.outcomes import Load, Outcome, Raised
-from perdure.replay.trail import Trail, current_trail
+from perdure.replay.randomness import Chance
+from perdure.replay.reuse.trail import Trail, current_trail
+from perdure.sdk.app import App
+from perdure.sdk.watchdog import Deadline, Overdue
 from perdure.values import failures
-from perdure.watchdog import Deadline, Overdue
 
 Log = Callable[..., None]
 Given = tuple[tuple[Any, ...], dict[str, Any]]

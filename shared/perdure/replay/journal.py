@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from perdure.records import Step
+from perdure.model.records import Step
 from perdure.replay.arguments import Arguments
-from perdure.replay.calls import Call
-from perdure.replay.spares import Spares
-from perdure.replay.trail import Trail
+from perdure.replay.commands import Call
+from perdure.replay.reuse.matcher import Spares
+from perdure.replay.reuse.trail import Trail
 
 
 class Journal:

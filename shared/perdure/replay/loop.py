@@ -18,8 +18,8 @@ from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
 from perdure.errors import NotDeterministic
-from perdure.replay.trail import Trail, current_trail
-from perdure.watchdog import Overdue
+from perdure.replay.reuse.trail import Trail, current_trail
+from perdure.sdk.watchdog import Overdue
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from itertools import islice
 from types import FrameType
 
-from perdure.app import Definition
-from perdure.records import Step
+from perdure.model.records import Step
 from perdure.replay.arguments import SHORT_ARGS
-from perdure.replay.calls import Call
+from perdure.replay.commands import Call
 from perdure.replay.endings import Ending, Failed
+from perdure.sdk.app import Definition
 from perdure.values import failures
 
 WAY_OUT = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from perdure.clock import Millis
 from perdure.errors import EventError, InvalidValue
-from perdure.records import CANCEL, Entry, Payload, Step, StepKind, StepState
-from perdure.replay.calls import Call
+from perdure.model.clock import Millis
+from perdure.model.records import CANCEL, Entry, Payload, Step, StepKind, StepState
+from perdure.replay.commands import Call
 from perdure.values import failures
 
 Load: TypeAlias = Callable[[Payload], bytes]

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from botocore.exceptions import ClientError, HTTPClientError, IncompleteReadError
 from botocore.exceptions import ConnectionError as ConnectionFailure
 
-from perdure.clock import SECOND, Clock
 from perdure.errors import Unavailable
+from perdure.model.clock import SECOND, Clock
 from perdure.store.aws import Aws
 
 T = TypeVar("T")

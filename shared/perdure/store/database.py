@@ -9,12 +9,12 @@ from operator import and_
 from typing import Any, TypeVar
 
 from perdure.errors import Unavailable
-from perdure.records import Launch, LogPage, PlanRow, Step
+from perdure.model.records import Launch, LogPage, PlanRow, Step
+from perdure.model.topology import Deployment
 from perdure.store import writes
 from perdure.store.calling import ATTEMPTS, Caller, Refused
 from perdure.store.models import SHAPES, Item, journal_row
 from perdure.store.writes import Check, Fields, Foreign, Update, Write
-from perdure.topology import Deployment
 
 R = TypeVar("R", bound=tuple[Any, ...])
 T = TypeVar("T")

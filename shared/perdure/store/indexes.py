@@ -7,12 +7,12 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from perdure import topology
-from perdure.clock import Millis
+from perdure.model import topology
+from perdure.model.clock import Millis
+from perdure.model.topology import Deployment, Index, Table
 from perdure.store import shards
 from perdure.store.database import Database
 from perdure.store.models import Item
-from perdure.topology import Deployment, Index, Table
 
 
 class Listed(NamedTuple):

@@ -21,9 +21,8 @@ from pynamodb.attributes import (
 )
 from pynamodb.models import Model
 
-from perdure import records, topology
 from perdure.errors import PerdureError
-from perdure.model import keys
+from perdure.model import keys, records, topology
 
 R = TypeVar("R", bound=tuple[Any, ...])
 Item: TypeAlias = dict[str, dict[str, Any]]

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from perdure.clock import HOUR
+from perdure.model.clock import HOUR
 from perdure.model.keys import PAYLOAD_PREFIX, UPLOAD_SCOPE
-from perdure.records import Payload, Spill
+from perdure.model.records import Payload, Spill
+from perdure.model.topology import REPLY_PREFIX
 from perdure.store.calling import Caller, Rejected, Torn
 from perdure.store.database import Database, batches
 from perdure.store.writes import Put
-from perdure.topology import REPLY_PREFIX
 from perdure.values import packing
 
 # Each later write to a row pays for its arguments again; past this size S3 is cheaper.

@@ -6,13 +6,12 @@ import hashlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from perdure import topology
-from perdure.clock import MINUTE, SECOND, Millis
 from perdure.errors import Unavailable
-from perdure.store import messages
+from perdure.model import messages, topology
+from perdure.model.clock import MINUTE, SECOND, Millis
+from perdure.model.messages import Alarm, Marker, Message, Wake, Work
 from perdure.store.calling import ATTEMPTS, Caller, Rejected
 from perdure.store.database import batches
-from perdure.store.messages import Alarm, Marker, Message, Wake, Work
 
 MAX_DELAY = 15 * MINUTE
 # What is further off than MAX_DELAY is picked up by the sweeper this long before its time.

@@ -6,9 +6,9 @@ import json
 import random
 from collections.abc import Mapping
 
-from perdure import topology
-from perdure.clock import Clock
 from perdure.errors import Unavailable
+from perdure.model import topology
+from perdure.model.clock import Clock
 from perdure.store.aws import Aws
 from perdure.store.calling import Caller
 from perdure.store.database import Database

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from perdure.model.keys import HOOK_PREFIX
-from perdure.records import DELETING, DRAFT, State
+from perdure.model.records import DELETING, DRAFT, State
 
 # The partition of the due index that holds blocked workflows, which wait for a deploy, not a time.
 BLOCKED_SHARD = "blocked"

@@ -16,10 +16,10 @@ from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 from pynamodb.expressions.update import Update as UpdateExpression
 
-from perdure.records import Workflow
+from perdure.model.records import Workflow
+from perdure.model.topology import Deployment
 from perdure.store import shards
 from perdure.store.models import SHAPES, Shape
-from perdure.topology import Deployment
 
 MAX_TRANSACTION_ITEMS = 100
 

@@ -36,6 +36,12 @@ _NOT_STATE = {
     BaseExceptionGroup: ("message", "exceptions"),
 }
 _ORIGINAL = "__perdure_original__"
+# Where Perdure's own classes are now, by the names that earlier releases stored for them.
+_MOVED = {
+    ("perdure.records", "State"): ("perdure.model.records", "State"),
+    ("perdure.records", "StepKind"): ("perdure.model.records", "StepKind"),
+    ("perdure.records", "StepState"): ("perdure.model.records", "StepState"),
+}
 
 
 def capture(error: BaseException, *, step: int | None = None) -> bytes:
@@ -267,6 +273,7 @@ def _force(error: BaseException, field: str, value: object) -> None:
 
 def _find(root: type, module: str, qualname: str) -> Any:
     """The loaded subclass of `root` with that name, or None."""
+    module, qualname = _MOVED.get((module, qualname), (module, qualname))
     found: Any = sys.modules.get(module)
     for name in qualname.split("."):
         # Not `getattr`: a module's `__getattr__` may import.

@@ -16,8 +16,8 @@ from moto.core.utils import camelcase_to_underscores
 from moto.sqs import models
 from moto.sqs.exceptions import ReceiptHandleIsInvalid
 
-from perdure.clock import SECOND, Millis
 from perdure.local.moto_patches.patching import LOCK, Patches
+from perdure.model.clock import SECOND, Millis
 
 _DEDUPLICATION = models.DEDUPLICATION_TIME_IN_SECONDS * SECOND
 

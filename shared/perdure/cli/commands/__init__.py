@@ -1,0 +1,1 @@
+"""The commands of `perdure`, grouped as its help groups them."""

@@ -1,0 +1,280 @@
+"""`Client`: every operation on a deployment, from outside. It blocks, and is thread-safe."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from perdure.client import remote, session
+from perdure.client.handle import Handle
+from perdure.client.session import Transport, Wait, parse
+from perdure.client.starter import Starter
+from perdure.errors import InvalidRequest, WorkflowNotFound
+from perdure.model.policies import DEFAULT_POOL
+from perdure.model.records import FINISHED, State
+from perdure.replay import archive
+from perdure.sdk import wire
+from perdure.sdk.app import App, Definition, Function, name_of
+from perdure.sdk.event import Event
+from perdure.sdk.views import (
+    BulkResult,
+    CheckReport,
+    CompletionFailure,
+    FunctionInfo,
+    HistoryEntry,
+    Page,
+    PoolStatus,
+    Problem,
+    ResumePlan,
+    Status,
+    StepInfo,
+)
+
+if TYPE_CHECKING:
+    import boto3
+
+Order: TypeAlias = Literal["asc", "desc"]
+Target: TypeAlias = Function | str
+Progress: TypeAlias = Callable[[BulkResult], object]
+
+_REFUSALS_KEPT = 100
+
+
+class Client(Starter):
+    """With `app`, workflows given by name have typed arguments and results too."""
+
+    def __init__(
+        self, transport: Transport, *, app: App | None = None, wait: Wait = session.poll
+    ) -> None:
+        super().__init__(self, {})
+        self.app = app
+        self.transport = transport
+        self.wait = wait
+        self._seen: dict[str, Definition] = {}
+
+    @classmethod
+    def connect(
+        cls,
+        stack_name: str,
+        *,
+        app: App | None = None,
+        construct: str | None = None,
+        session: boto3.Session | None = None,
+    ) -> Client:
+        """Reach a deployment through its invoke function. `construct` picks one of several."""
+        return cls(remote.connect(stack_name, construct, session), app=app)
+
+    def call(self, op: str, /, **parameters: Any) -> Any:
+        """Any operation, in the invoke function's JSON."""
+        return session.request(self.transport, op, **parameters)
+
+    def remember(self, target: Target) -> Definition | None:
+        """Note a function's annotations, so that any handle to one of its runs is typed."""
+        if (definition := wire.known(self.app, target)) is not None:
+            self._seen[definition.name] = definition
+        return definition
+
+    def definition(self, name: str) -> Definition | None:
+        return wire.known(self.app, name) or self._seen.get(name)
+
+    def handle(self, id: str) -> Handle[Any]:
+        return Handle(self, id)
+
+    def begin(self, id: str) -> None:
+        """Let a workflow that was started with `create_only` run."""
+        self.call("begin", id=id)
+
+    def status(self, id: str) -> Status:
+        return parse(Status, self.call("status", id=id))
+
+    def list_workflows(
+        self,
+        name: Target | None = None,
+        state: State | str | None = None,
+        order: Order = "asc",
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[Status]:
+        filters = {"name": name and name_of(name), "state": state}
+        page = self.call("list_workflows", **filters, order=order, limit=limit, cursor=cursor)
+        return parse(Page[Status], page)
+
+    def list_steps(
+        self, id: str, order: Order = "asc", limit: int | None = None, cursor: str | None = None
+    ) -> Page[StepInfo]:
+        page = self.call("list_steps", id=id, order=order, limit=limit, cursor=cursor)
+        return parse(Page[StepInfo], page)
+
+    def list_completion_failures(
+        self, order: Order = "asc", limit: int | None = None, cursor: str | None = None
+    ) -> Page[CompletionFailure]:
+        page = self.call("list_completion_failures", order=order, limit=limit, cursor=cursor)
+        return parse(Page[CompletionFailure], page)
+
+    def history(self, id: str) -> list[HistoryEntry]:
+        """How the workflow stood before each resume or restart, oldest first."""
+        return parse(list[HistoryEntry], self.call("history", id=id))
+
+    def send_event(
+        self,
+        id: str | None = None,
+        name: Event[Any] | str | None = None,
+        value: Any = None,
+        *,
+        error: str | BaseException | None = None,
+        event_id: str | None = None,
+        key: str | None = None,
+    ) -> None:
+        """By workflow and name, or by `event_id` alone. A repeated `key` is delivered once."""
+        self.call("send_event", **wire.event(id, name, value, error, event_id, key))
+
+    def create_event(self, id: str, name: Event[Any] | str) -> str:
+        name = name.name if isinstance(name, Event) else name
+        return str(self.call("create_event", id=id, name=name))
+
+    def cancel(self, id: str, graceful: bool = False) -> None:
+        self.call("cancel", id=id, graceful=graceful)
+
+    def resume(self, id: str, force: bool = False, dry_run: bool = False) -> ResumePlan:
+        """Continue a failed or canceled workflow on today's code, rerunning only what failed."""
+        return parse(ResumePlan, self.call("resume", id=id, force=force, dry_run=dry_run))
+
+    def restart(
+        self, id: str, from_step: int | Target | None = None, start_async: bool = False
+    ) -> None:
+        """Drop the steps from that number, or from the last of that name, and run again."""
+        self.call("restart", id=id, from_step=_step(from_step), start_async=start_async)
+
+    def fork(
+        self, id: str, from_step: int | Target | None = None, start_async: bool = False
+    ) -> Handle[Any]:
+        """As `restart`, into a new workflow that outlives the original."""
+        forked = self.call("fork", id=id, from_step=_step(from_step), start_async=start_async)
+        return self.handle(forked["id"])
+
+    def cleanup(self, id: str, force: bool = False) -> bool:
+        return bool(self.call("cleanup", id=id, force=force))
+
+    def resume_all(
+        self,
+        name: Target | None = None,
+        state: State | str | None = None,
+        before: datetime | None = None,
+        dry_run: bool = False,
+        *,
+        force: bool = False,
+        progress: Progress | None = None,
+    ) -> BulkResult:
+        """`before` is compared with creation. `progress` gets the totals after each slice."""
+        return self._all("resume_all", name, state, before, progress, dry_run=dry_run, force=force)
+
+    def cancel_all(
+        self,
+        name: Target | None = None,
+        state: State | str | None = None,
+        before: datetime | None = None,
+        dry_run: bool = False,
+        *,
+        graceful: bool = False,
+        progress: Progress | None = None,
+    ) -> BulkResult:
+        how = {"dry_run": dry_run, "graceful": graceful}
+        return self._all("cancel_all", name, state, before, progress, **how)
+
+    def cleanup_all(
+        self,
+        name: Target | None = None,
+        state: State | str | None = None,
+        before: datetime | None = None,
+        dry_run: bool = False,
+        *,
+        force: bool = False,
+        progress: Progress | None = None,
+    ) -> BulkResult:
+        return self._all("cleanup_all", name, state, before, progress, dry_run=dry_run, force=force)
+
+    def configure(
+        self,
+        pool: str = DEFAULT_POOL,
+        max_parallelism: int | None = None,
+        log_level: str | None = None,
+        *,
+        reset: bool = False,
+    ) -> None:
+        """Takes effect with no deploy, and outlives deploys until a `reset`. 0 pauses the pool."""
+        changes = {"max_parallelism": max_parallelism, "log_level": log_level, "reset": reset}
+        self.call("configure", pool=pool, **changes)
+
+    def pools(self) -> list[PoolStatus]:
+        return parse(list[PoolStatus], self.call("pools"))
+
+    def functions(self) -> list[FunctionInfo]:
+        return parse(list[FunctionInfo], self.call("functions"))
+
+    def export(self, id: str) -> dict[str, Any]:
+        """The journal as JSON. `perdure.testing.replay` takes it, or a file that holds it."""
+        return dict(self.call("export", id=id))
+
+    def check(self, app: App, name: Target | None = None) -> CheckReport:
+        """Replay the unfinished workflows against `app`, here. Nothing is written; no step runs."""
+        if not isinstance(app, App):
+            raise InvalidRequest(f"check takes the App to replay against, not {app!r:.80}.")
+        checked, problems = 0, []
+        for status in self._unfinished(name):
+            try:
+                journal = self.export(status.id)
+            except WorkflowNotFound:
+                continue
+            checked += 1
+            if (error := archive.replay(app, journal)) is not None:
+                problems.append(Problem(status.id, status.name, error))
+        if name is not None and not checked:
+            app.require(name)  # a misspelt name must not pass for a clean bill
+        return CheckReport(checked, problems)
+
+    def _unfinished(self, name: Target | None) -> Iterator[Status]:
+        for state in (each for each in State if each not in FINISHED):
+            page = self.list_workflows(name, state)
+            yield from page
+            while page.cursor is not None:
+                page = self.list_workflows(name, state, cursor=page.cursor)
+                yield from page
+
+    def _all(
+        self,
+        op: str,
+        name: Target | None,
+        state: str | None,
+        before: datetime | None,
+        progress: Progress | None,
+        **how: bool,
+    ) -> BulkResult:
+        filters = {
+            "name": name and name_of(name),
+            "before": before and wire.moment(before, "before"),
+        }
+        total = BulkResult()
+        while True:
+            part = parse(
+                BulkResult, self.call(op, **filters, **how, state=state, cursor=total.cursor)
+            )
+            total = BulkResult(
+                total.matched + part.matched,
+                dict(Counter(total.counts) + Counter(part.counts)),
+                (total.refused + part.refused)[:_REFUSALS_KEPT],
+                part.cursor,
+            )
+            if progress is not None:
+                progress(total)
+            if total.cursor is None:
+                return total
+
+
+def _step(reference: int | Target | None) -> int | str | None:
+    if isinstance(reference, bool):
+        raise InvalidRequest(f"from_step is a number, a name or a function, not {reference}.")
+    if isinstance(reference, int) and reference < 0:
+        raise InvalidRequest(f"from_step must not be negative, and is {reference}.")
+    return reference if isinstance(reference, int | None) else name_of(reference)

@@ -1,0 +1,62 @@
+"""`Handle`: one workflow, as a client sees it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from perdure.client import session
+from perdure.errors import WaitTimeout, WorkflowCanceled, WorkflowFailed
+from perdure.model.clock import Duration, span
+from perdure.model.records import FINISHED, State
+from perdure.sdk.app import Definition
+from perdure.sdk.views import Outcome, Status
+from perdure.values.codec import codec_for
+from perdure.values.tagged import dumps
+
+if TYPE_CHECKING:
+    from perdure.client.client import Client
+
+R = TypeVar("R", covariant=True)
+
+
+class Handle(Generic[R]):
+    def __init__(self, client: Client, id: str, definition: Definition | None = None) -> None:
+        self.id = id
+        self._client = client
+        self._definition = definition
+
+    def __repr__(self) -> str:
+        return f"Handle({self.id!r})"
+
+    def status(self) -> Status:
+        return self._client.status(self.id)
+
+    def result(self, timeout: Duration | None = None) -> R:
+        """Wait for the value, or raise `WorkflowFailed`, `WorkflowCanceled` or `WaitTimeout`."""
+        client = self._client
+        seen: list[Outcome] = []
+
+        def finished() -> bool:
+            seen[:] = [session.parse(Outcome, client.call("result", id=self.id))]
+            return seen[0].state in FINISHED
+
+        if not client.wait(finished, None if timeout is None else span(timeout, "timeout")):
+            status = self.status()
+            if status.state not in FINISHED or not finished():
+                reason = f" {status.error.message}" if status.error else ""
+                raise WaitTimeout(
+                    f"Workflow {self.id} is {status.state}, and waits for "
+                    f"{status.waiting_for}.{reason}"
+                )
+        return self._value(seen[0])  # type: ignore[no-any-return]
+
+    def _value(self, outcome: Outcome) -> Any:
+        if outcome.state == State.CANCELED:
+            raise WorkflowCanceled(f"Workflow {self.id} was canceled.")
+        if (error := outcome.error) is not None:
+            where = "" if error.step is None else f" at step {error.step}"
+            message = f"Workflow {self.id} failed{where}: {error.type}: {error.message}"
+            raise WorkflowFailed(message, error)
+        definition = self._client.definition(outcome.name) or self._definition
+        codec = codec_for(Any) if definition is None else definition.signature.result
+        return codec.decode(dumps(outcome.result))

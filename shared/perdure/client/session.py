@@ -1,0 +1,69 @@
+"""A client's line to a deployment: sends requests, and turns replies into views or errors."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from pydantic import TypeAdapter
+
+from perdure import errors
+from perdure.model.clock import SECOND, Millis
+
+T = TypeVar("T")
+
+Transport: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+# Waits until the function returns True, or for that long, and says which.
+Wait: TypeAlias = Callable[[Callable[[], bool], Millis | None], bool]
+
+_FIRST_POLL = 0.05
+_LONGEST_POLL = 2.0
+
+
+def request(transport: Transport, op: str, **parameters: Any) -> Any:
+    given = {name: value for name, value in parameters.items() if value is not None}
+    for name, value in given.items():
+        _check_json(name, value)
+    reply = transport({"op": op, **given})
+    if "error" not in reply:
+        return reply["result"]
+    failure = reply["error"]
+    if "cause" in failure:
+        raise errors.WorkflowFailed(failure["message"], errors.ErrorInfo(**failure["cause"]))
+    kind = getattr(errors, failure["type"], None)
+    if isinstance(kind, type) and issubclass(kind, errors.PerdureError):
+        raise kind(failure["message"])
+    raise errors.PerdureError(f"{failure['type']}: {failure['message']}")
+
+
+def _check_json(name: str, value: object) -> None:
+    """Users' values are JSON by now. What is left is an id, a name or a flag of the wrong type."""
+    if name == "options" and isinstance(value, dict):
+        for option, setting in value.items():
+            _check_json(option, setting)
+    elif not isinstance(value, str | int | float | list | dict | None):
+        hint = " Pass its .id." if hasattr(value, "id") else ""
+        raise errors.InvalidRequest(f"{name} cannot be a {type(value).__name__}.{hint}")
+
+
+def parse(view: type[T], json: Any) -> T:
+    return _adapter(view).validate_python(json)  # type: ignore[no-any-return,arg-type]
+
+
+@functools.cache
+def _adapter(view: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(view)
+
+
+def poll(finished: Callable[[], bool], timeout: Millis | None) -> bool:
+    """Waits on the real clock."""
+    deadline = float("inf") if timeout is None else time.monotonic() + timeout / SECOND
+    pause = _FIRST_POLL
+    while not finished():
+        if (left := deadline - time.monotonic()) <= 0:
+            return False
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, _LONGEST_POLL)
+    return True

@@ -1,0 +1,96 @@
+"""Starts workflows with a set of options. A `Client` is a starter with none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
+
+from perdure.client.handle import Handle
+from perdure.errors import InvalidRequest
+from perdure.sdk import wire
+from perdure.sdk.app import Function, name_of
+from perdure.values.tagged import dumps
+
+if TYPE_CHECKING:
+    from perdure.client.client import Client
+    from perdure.engine.worker.mutation import Transaction
+    from perdure.replay.context import Context
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# What one request of `start_many` holds at most.
+_ITEMS = 100
+_BYTES = 2**19
+
+
+class Starter:
+    def __init__(self, client: Client, options: dict[str, Any]) -> None:
+        self._client = client
+        self._options = options
+
+    def options(self, **options: Unpack[wire.StartOptions]) -> Starter:
+        """A starter with these options, on top of this one's."""
+        return Starter(self._client, {**self._options, **wire.start_options(options)})
+
+    @overload
+    def start(
+        self,
+        workflow: Callable[Concatenate[Context, P], Coroutine[Any, Any, R]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Handle[R]: ...
+    @overload
+    def start(
+        self, workflow: Callable[Concatenate[Transaction, P], R], /, *a: P.args, **k: P.kwargs
+    ) -> Handle[R]: ...
+    @overload
+    def start(
+        self, workflow: Callable[P, Coroutine[Any, Any, R]], /, *a: P.args, **k: P.kwargs
+    ) -> Handle[R]: ...
+    @overload
+    def start(self, workflow: Callable[P, R], /, *a: P.args, **k: P.kwargs) -> Handle[R]: ...
+    @overload
+    def start(self, workflow: str, /, *a: Any, **k: Any) -> Handle[Any]: ...
+    def start(self, workflow: Function | str, /, *args: Any, **kwargs: Any) -> Handle[Any]:
+        """Start a workflow, or a step as a one-step workflow."""
+        client = self._client
+        call = wire.call(client.app, workflow, args, kwargs)
+        started = client.call("start", **call, options=self._options)
+        return Handle(client, started["id"], client.remember(workflow))
+
+    def start_many(self, fn: Function | str, items: Iterable[Any]) -> list[Handle[Any]]:
+        """Enqueue one run per item. Every item is checked before any is sent, where that can be."""
+        if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+            raise InvalidRequest(f"items must be a list or the like, not {items!r:.80}.")
+        client = self._client
+        definition = client.remember(fn)
+        calls = (wire.call(client.app, fn, (item,), {}) for item in items)
+        values = [call["bound_args"] if definition else call["args"][0] for call in calls]
+        handles: list[Handle[Any]] = []
+        for chunk in _chunks(values):
+            started = client.call(
+                "start_many",
+                workflow=name_of(fn),
+                items=chunk,
+                options=self._options,
+                offset=len(handles),
+                bound=definition is not None,
+            )
+            handles += [Handle(client, each["id"], definition) for each in started]
+        return handles
+
+
+def _chunks(values: list[Any]) -> Iterator[list[Any]]:
+    chunk: list[Any] = []
+    total = 0
+    for value in values:
+        size = len(dumps(value))
+        if chunk and (len(chunk) == _ITEMS or total + size > _BYTES):
+            yield chunk
+            chunk, total = [], 0
+        chunk.append(value)
+        total += size
+    if chunk:
+        yield chunk

@@ -1,0 +1,99 @@
+"""Does what the rows of the config table owe. Each row stays due until all of it is done."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from perdure.engine.background import sweeper
+from perdure.engine.core import Engine
+from perdure.engine.lifecycle import cancel, delete
+from perdure.engine.turn import children
+from perdure.engine.worker import limits
+from perdure.model.clock import SECOND, to_datetime
+from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE
+from perdure.model.messages import Alarm, Chore, Message, Purge, Sweep, UnreadableMessage, Wake
+from perdure.model.records import DELETING, Finish, Retired, Spill, Workflow
+from perdure.store import payloads
+from perdure.store.writes import Delete
+
+
+def handle(engine: Engine, message: Message) -> None:
+    """One message of the completion queue."""
+    match message:
+        case Alarm(workflow_id=id, at=at):
+            if (early := at - engine.clock.now()) > 0:
+                engine.clock.sleep(min(early, SECOND))
+            engine.send([Wake(id, alarm=min(at, engine.clock.now() + SECOND))])
+        case Purge(workflow_id=id):
+            if (workflow := engine.db.get(Workflow, id)) is not None:
+                delete.purge(engine, workflow)
+        case Sweep():
+            sweeper.sweep_shard(engine, message)
+        case Chore():
+            if not engine.persist(f"do the chore {message.scope}", partial(_do, engine, message)):
+                engine.send([message])
+        case _:
+            raise UnreadableMessage(f"{type(message).__name__} is not for the completion queue.")
+
+
+def settle_spills(engine: Engine) -> None:
+    """At the end of an invocation, if it is known what became of all its writes."""
+    if not engine.store.caller.unanswered:
+        while engine.payloads.unsettled:
+            _settle(engine, engine.payloads.unsettled.pop())
+
+
+def _do(engine: Engine, chore: Chore) -> bool:
+    """False if time ran out first."""
+    key = (chore.scope, chore.slot)
+    if chore.scope.startswith(FINISH_SCOPE):
+        return (finish := engine.db.get(Finish, *key)) is None or _complete(engine, finish)
+    if chore.scope.startswith(RETIRED_SCOPE):
+        return (old := engine.db.get(Retired, *key)) is None or delete.purge_retired(engine, old)
+    if chore.scope.startswith(LIMITER_SCOPE):
+        limits.tend(engine, chore.scope)
+    elif (spill := engine.db.get(Spill, *key)) is not None:
+        _settle(engine, spill)
+    return True
+
+
+def _complete(engine: Engine, finish: Finish) -> bool:
+    if finish.parent_id is not None:
+        children.answer(engine, finish)
+    if finish.has_children:
+        workflow = engine.db.get(Workflow, finish.workflow_id)
+        if (
+            workflow is not None
+            and (workflow.run, workflow.generation) == (finish.run, finish.generation)
+            and not cancel.release_children(engine, workflow, finish.graceful)
+        ):
+            return False
+    error = {"type": finish.error_type, "step": finish.error_step}
+    engine.store.publish_finish(
+        {
+            "workflow_id": finish.workflow_id,
+            "name": finish.name,
+            "state": finish.state,
+            "generation": finish.generation,
+            "finished_at": to_datetime(finish.finished_at).isoformat(),
+            "error": None if finish.error_type is None else error,
+        }
+    )
+    engine.payloads.discard([finish.outcome])
+    engine.db.write(Delete(finish))
+    return True
+
+
+def _settle(engine: Engine, spill: Spill) -> None:
+    """Delete the object unless its owner is there to delete it later."""
+    pointer = payloads.pointer_of(spill)
+    if spill.owner.startswith(FINISH_SCOPE):
+        finish = engine.db.get(Finish, spill.owner, ONLY_SLOT)
+        is_owned = finish is not None and finish.outcome == pointer
+    else:
+        owner = engine.db.get(Workflow, spill.workflow_id)
+        keys = () if owner is None or owner.state == DELETING else (owner.run, owner.inbox)
+        is_owned = spill.owner in keys
+    if not is_owned:
+        engine.payloads.discard([pointer])
+    engine.db.write(Delete(spill))

@@ -1,0 +1,53 @@
+"""The sweeper wakes whatever is past its `due_at`. It only sends messages; the woken repair."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from itertools import islice
+
+from perdure.engine.core import Engine
+from perdure.engine.turn.turn import release_stamp
+from perdure.errors import Unavailable
+from perdure.model import topology
+from perdure.model.clock import HOUR, MINUTE, SECOND
+from perdure.model.messages import Chore, Sweep, Wake
+from perdure.model.telemetry import Metric
+from perdure.store.calling import Rejected
+
+# More than this from one shard is handed on by message, so no one invocation limits the sweep.
+_SLICE = 200
+# So are the shards that it has not reached after this long.
+_OWN_TIME = 2 * SECOND
+_TABLES = {table.name: table for table in topology.TABLES if topology.DUE in table.indexes}
+
+
+def sweep(engine: Engine) -> None:
+    now = engine.clock.now()
+    shards = engine.store.indexes.due_shards
+    parts = deque(Sweep(table, shard, now, after="") for shard in shards for table in _TABLES)
+    while parts and engine.clock.now() < now + _OWN_TIME:
+        sweep_shard(engine, parts.popleft())
+    engine.send(parts)
+    blocked = list(engine.store.indexes.blocked())
+    # A new release may match them. So may the same one, after a fix that was not to its code.
+    retry_all = now % HOUR < MINUTE
+    stamp = release_stamp(engine)
+    engine.send(Wake(due.key[0]) for due in blocked if retry_all or due.due_at != stamp)
+    engine.telemetry.measure(Metric.BLOCKED, len(blocked))
+    engine.telemetry.measure(Metric.SWEEPS)
+    try:
+        engine.pools.align_triggers()
+    except (Unavailable, Rejected) as error:
+        engine.telemetry.log(logging.WARNING, "pool limit not applied", reason=str(error))
+
+
+def sweep_shard(engine: Engine, part: Sweep) -> None:
+    table = _TABLES[part.table]
+    due = engine.store.indexes.due(table, part.shard, part.until, part.after, _SLICE)
+    found = list(islice(due, _SLICE))
+    if len(found) == _SLICE:
+        engine.send([Sweep(part.table, part.shard, part.until, found[-1].position)])
+    engine.send(
+        Wake(row.key[0]) if table is topology.WORKFLOWS else Chore(*row.key) for row in found
+    )

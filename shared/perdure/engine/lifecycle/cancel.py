@@ -1,0 +1,115 @@
+"""Cancels workflows, and their children in turn.
+
+Raising the generation is what stops a run: no step starts under an old one. Each child's cancel is
+fenced by its parent's generation, so one that comes late cannot undo a resume.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from functools import partial
+
+from perdure.engine.core import Engine, generation_fence
+from perdure.engine.lifecycle import finish, tree
+from perdure.errors import Unavailable, WorkflowNotRunning
+from perdure.model.keys import LAUNCH_NUMBER
+from perdure.model.messages import Wake
+from perdure.model.records import FINISHED, Launch, State, Step, StepState, Workflow
+from perdure.replay.endings import Canceled
+from perdure.store.calling import Refused, Torn
+from perdure.store.writes import Check, Update, Write, difference
+
+
+def cancel(engine: Engine, id: str, graceful: bool) -> None:
+    def attempt() -> Workflow:
+        workflow = engine.workflow(id)
+        if workflow.state in FINISHED:
+            raise WorkflowNotRunning(
+                f"Workflow {id!r} cannot be canceled: its state is {workflow.state}."
+            )
+        return stop(engine, workflow, graceful)
+
+    stopped = engine.persist(f"cancel workflow {id}", attempt)
+    if stopped.state == State.CANCELED:
+        with contextlib.suppress(Torn, Unavailable):  # its finish row owes the same
+            stop_descendants(engine, stopped, graceful)
+
+
+def stop(engine: Engine, workflow: Workflow, graceful: bool, *fences: Write) -> Workflow:
+    """Cancel an unfinished workflow, and return its row. `Refused` if that has changed."""
+    expect = {**generation_fence(workflow), "state": workflow.state}
+    # Code that has not begun has nothing to clean up, and blocked code cannot.
+    if graceful and workflow.state == State.RUNNING and workflow.began_at is not None:
+        if not workflow.cancel_requested:
+            changes = {"cancel_requested": True, "due_at": engine.clock.now()}
+            engine.db.write(Update(workflow, changes, {"wakes": 1}, expect), *fences)
+            engine.send([Wake(workflow.id)])
+        return workflow
+    if (launch := engine.db.get(Launch, workflow.run, LAUNCH_NUMBER)) is None:
+        raise Torn(f"The journal of {workflow.id} has no launch row.")
+    end = finish.finish(engine, workflow, launch, Canceled(graceful))
+    # A cancel does not wait for a quiet moment, so a turn may have set these since the read.
+    racing = {"due_at": end.workflow.due_at, "patrol_at": None, "alarm_at": None}
+    expect.update(has_children=workflow.has_children, retention=workflow.retention)
+    if graceful:
+        expect["began_at"] = workflow.began_at
+    changed = {**difference(workflow, end.workflow), **racing}
+    engine.change(workflow, changed, expect, *end.writes, *fences)
+    engine.send(end.messages)
+    end.report()
+    return end.workflow
+
+
+def release_children(engine: Engine, ended: Workflow, graceful: bool) -> bool:
+    """Cancel the children that a finished workflow no longer wants. False if time ran out first."""
+    if ended.state != State.FAILED:
+        return stop_descendants(engine, ended, graceful)
+    # The others run on, so that a resume finds their results.
+    if not (numbers := tree.unwanted(engine, ended)):
+        return True
+    for step in engine.db.query(Step, ended.run, (min(numbers), max(numbers))):
+        if not engine.has_time():
+            return False
+        if step.number in numbers:
+            act = partial(_stop_child, engine, ended, step, graceful)
+            engine.persist(f"cancel workflow {step.child_id}", act)
+    return True
+
+
+def stop_descendants(engine: Engine, root: Workflow, graceful: bool) -> bool:
+    """Cancel what still runs below a finished workflow. False if time ran out first."""
+    parents = deque([root])
+    while parents:
+        known = parents.popleft()
+        # Read afresh, for the count of the calls that turns made up to the moment of the cancel.
+        if not known.has_children or (parent := _unchanged(engine, known)) is None:
+            continue
+        for step in tree.steps_with_children(engine, parent.run, parent.issued):
+            if not engine.has_time():
+                return False
+            if step.state != StepState.COMPLETED:
+                act = partial(_stop_child, engine, parent, step, graceful)
+                child = engine.persist(f"cancel workflow {step.child_id}", act)
+                # A failed child has left its own children running, in case it is resumed.
+                if child is not None and child.state in (State.FAILED, State.CANCELED):
+                    parents.append(child)
+    return True
+
+
+def _stop_child(engine: Engine, parent: Workflow, step: Step, graceful: bool) -> Workflow | None:
+    child = tree.child_of(engine, step)
+    if child is None or child.state in FINISHED:
+        return child
+    try:
+        return stop(engine, child, graceful, Check(parent, generation_fence(parent)))
+    except Refused:
+        if _unchanged(engine, parent) is None:
+            return None
+        raise
+
+
+def _unchanged(engine: Engine, workflow: Workflow) -> Workflow | None:
+    current = engine.db.get(Workflow, workflow.id)
+    is_same = current is not None and generation_fence(current) == generation_fence(workflow)
+    return current if is_same else None

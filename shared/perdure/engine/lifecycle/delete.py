@@ -1,0 +1,165 @@
+"""Deletes workflows. The state becomes `deleting` first, for good, and the row itself goes last.
+
+Until then the row stays due, so a purge that dies or runs out of time is taken up again. When
+retention or `continue_as_new` deletes a journal, its running children first get to clean up.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import partial
+
+from perdure.engine.core import Engine, generation_fence
+from perdure.engine.lifecycle import tree
+from perdure.engine.lifecycle.finish import finish_row
+from perdure.model.clock import MINUTE, Millis
+from perdure.model.keys import ONLY_SLOT, RETIRED_SCOPE
+from perdure.model.messages import Chore, Message, Purge, Wake
+from perdure.model.records import DELETING, DRAFT, FINISHED, Letter, Retired, State, Step, Workflow
+from perdure.replay.endings import Canceled
+from perdure.store.database import batches
+from perdure.store.writes import Create, Delete, Update, Write
+
+_RETRY_AFTER = 2 * MINUTE
+_ROWS_BETWEEN_TIME_CHECKS = 100
+
+
+def cleanup(engine: Engine, id: str, force: bool) -> bool:
+    def attempt() -> Workflow | None:
+        workflow = engine.db.get(Workflow, id)
+        if workflow is None or workflow.state == DELETING:
+            return workflow
+        if workflow.state == DRAFT or not (force or workflow.state in FINISHED):
+            return None
+        _doom(engine, workflow, tell_parent=True)
+        return workflow
+
+    if (doomed := engine.persist(f"clean up workflow {id}", attempt)) is not None:
+        purge(engine, doomed)
+    return doomed is not None
+
+
+def tend(engine: Engine, workflow: Workflow) -> None:
+    """What a turn does for a workflow that is not running: delete it if its time has come."""
+    if workflow.due_at is None:
+        return
+    if workflow.state == State.CREATED:  # an early event woke it
+        expect = {"inbox": workflow.inbox, "state": State.CREATED}
+        engine.db.attempt(Update(workflow, {"due_at": None}, expect=expect))
+    elif workflow.due_at <= engine.clock.now():
+        if workflow.state != DELETING:
+            _doom(engine, workflow, expired=True)
+        engine.send([Purge(workflow.id)])
+
+
+def doom_child(engine: Engine, step: Step, *fences: Write) -> None:
+    """Start deleting the step's child, if it has one."""
+    if (child := _doom_child(engine, step, *fences)) is not None:
+        engine.send([Purge(child.id)])
+
+
+def purge(engine: Engine, doomed: Workflow) -> bool:
+    """Delete a doomed workflow and its descendants. False if a message has to finish the job."""
+    todo = deque([doomed])
+    while todo and engine.has_time():
+        if engine.persist(f"delete workflow {todo[0].id}", partial(_purge_first, engine, todo)):
+            todo.popleft()
+    engine.send(Purge(workflow.id) for workflow in todo)
+    return not todo
+
+
+def retirement(workflow: Workflow, now: Millis) -> Retired:
+    """The row that has a journal deleted after `continue_as_new`."""
+    key = (RETIRED_SCOPE + workflow.run, ONLY_SLOT)
+    return Retired(*key, now + _RETRY_AFTER, workflow.run, workflow.issued, workflow.has_children)
+
+
+def purge_retired(engine: Engine, retired: Retired) -> bool:
+    doomed: deque[Workflow] = deque()
+    try:
+        is_done = _purge_journal(engine, retired, doomed)
+    finally:
+        engine.send(Purge(child.id) for child in doomed)
+    if is_done:
+        engine.db.write(Delete(retired))
+    return is_done
+
+
+def _doom(
+    engine: Engine,
+    workflow: Workflow,
+    *fences: Write,
+    tell_parent: bool = False,
+    expired: bool = False,
+) -> None:
+    generation, due_at = workflow.generation + 1, engine.clock.now() + _RETRY_AFTER
+    writes = list(fences)
+    messages: list[Message] = []
+    if tell_parent and workflow.parent_id is not None and workflow.state not in FINISHED:
+        ended = workflow._replace(generation=generation, has_children=False)
+        finish = finish_row(engine, ended, Canceled(graceful=False), None)
+        writes.append(Create(finish))
+        messages.append(Chore(finish.scope, finish.slot))
+    changes = {"state": DELETING, "generation": generation, "due_at": due_at, "expired": expired}
+    engine.change(
+        workflow, changes, {**generation_fence(workflow), "state": workflow.state}, *writes
+    )
+    engine.send(messages)
+
+
+def _doom_child(
+    engine: Engine, step: Step, *fences: Write, expired: bool = False
+) -> Workflow | None:
+    if (child := tree.child_of(engine, step)) is None:
+        return None
+    if expired and child.state == State.RUNNING and child.began_at is not None:
+        _orphan(engine, child)
+        return None
+    _doom(engine, child, *fences, expired=expired)
+    return child
+
+
+def _orphan(engine: Engine, child: Workflow) -> None:
+    """Cancel it gracefully, to be deleted as soon as it has finished."""
+    changes = {"cancel_requested": True, "retention": 0, "due_at": engine.clock.now()}
+    expect = {**generation_fence(child), "state": child.state}
+    # A new turn number, since a turn that is under way would finish it with no retention.
+    engine.db.write(Update(child, changes, {"wakes": 1, "turn": 1}, expect))
+    engine.send([Wake(child.id)])
+
+
+def _purge_first(engine: Engine, todo: deque[Workflow]) -> bool:
+    workflow = engine.db.get(Workflow, todo[0].id)
+    if workflow is None or workflow.state != DELETING:
+        return True
+    if not _purge_journal(engine, workflow, todo):
+        return False
+    for batch in batches(engine.db.slots(Letter, workflow.inbox), _ROWS_BETWEEN_TIME_CHECKS):
+        engine.db.delete_all(batch)
+        if not engine.has_time():
+            return False
+    engine.payloads.discard_owner(workflow.inbox)
+    engine.db.attempt(Delete(workflow, {"inbox": workflow.inbox}))
+    return True
+
+
+def _purge_journal(engine: Engine, owner: Workflow | Retired, doomed: deque[Workflow]) -> bool:
+    """The children are doomed before any row goes, while the rows can still be counted."""
+    if owner.has_children:
+        expired = isinstance(owner, Retired) or owner.expired
+        for step in tree.steps_with_children(engine, owner.run, owner.issued):
+            if not engine.has_time():
+                return False
+            act = partial(_doom_child, engine, step, expired=expired)
+            if (child := engine.persist(f"delete workflow {step.child_id}", act)) is not None:
+                doomed.append(child)
+        engine.db.attempt(Update(owner, {"has_children": False}, expect={"run": owner.run}))
+    for batch in batches(engine.db.journal(owner.run), _ROWS_BETWEEN_TIME_CHECKS):
+        # An event's value is under its inbox, which outlives a retired journal.
+        events = [row for row in batch if isinstance(row, Step) and row.event_number is not None]
+        engine.payloads.discard(step.result or step.error for step in events)
+        engine.db.delete_all(batch)
+        if not engine.has_time():
+            return False
+    engine.payloads.discard_owner(owner.run)
+    return True

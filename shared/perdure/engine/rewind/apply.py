@@ -1,0 +1,164 @@
+"""A rewind is one write that raises the generation and records a plan; batches then carry it out.
+
+Each batch is fenced, and safe to repeat. No code runs, and no step starts, until the plan is done.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from perdure.engine import snapshot
+from perdure.engine.core import Engine, turn_fence
+from perdure.engine.lifecycle import delete, events
+from perdure.engine.rewind.plan import Plan, applied, for_resume, rewound_row, unsafe_steps
+from perdure.engine.snapshot import Snapshot
+from perdure.errors import ResumeUnsafe
+from perdure.model import step_states
+from perdure.model.keys import PLAN_NUMBER, event_slot, page_number, rewind_slot
+from perdure.model.records import (
+    PAGE_ENTRIES,
+    Letter,
+    LogPage,
+    PlanRow,
+    Setback,
+    Step,
+    StepKind,
+    Workflow,
+)
+from perdure.store.calling import Torn
+from perdure.store.database import batches
+from perdure.store.writes import (
+    MAX_TRANSACTION_ITEMS,
+    Check,
+    Create,
+    Delete,
+    Put,
+    Update,
+    Write,
+    difference,
+    key,
+)
+from perdure.values import failures
+from perdure.values.tagged import loads
+
+
+class Rewind(NamedTuple):
+    before: Workflow
+    workflow: Workflow
+    extra: list[Write]
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        # A child's answer or a graceful cancel may have set these since the row was read.
+        racing = {"answers": 0, "cancel_requested": False, "due_at": self.workflow.due_at}
+        return {**difference(self.before, self.workflow), **racing}
+
+    def writes(self) -> list[Write]:
+        return [Update(self.before, self.changes, expect=turn_fence(self.before)), *self.extra]
+
+
+def read_settled(engine: Engine, workflow: Workflow) -> Snapshot:
+    """The journal, after the plan of any earlier rewind that a cancel interrupted."""
+    if workflow.rewinding:
+        carry_out(engine, workflow)
+        raise Torn("An earlier rewind had not been carried out.")
+    return snapshot.read(engine.db, workflow)
+
+
+def read_as_settled(engine: Engine, workflow: Workflow) -> Snapshot:
+    """The same journal, worked out without writing anything."""
+    journal = snapshot.read(engine.db, workflow)
+    if not workflow.rewinding:
+        return journal
+    return applied(journal, _stored_plan(engine, journal), workflow._replace(rewinding=False))
+
+
+def plan_resume(engine: Engine, journal: Snapshot, force: bool) -> Plan:
+    workflow = journal.workflow
+    fatal = [] if workflow.fatal is None else loads(engine.payloads.load(workflow.fatal))
+    plan = for_resume(journal, fatal, force)
+    if not force and (unsafe := unsafe_steps(journal, plan)):
+        named = ", ".join(f'{step.number} "{step.name}"' for step in unsafe[:20])
+        raise ResumeUnsafe(
+            f"Workflow {workflow.id!r} ran steps while it handled its "
+            f"{'failure' if plan.fatal else 'cancel'}: {named}. They may have undone earlier "
+            "steps, which a resume would take as done. Use restart from the first step that must "
+            "run again, or resume with force=True to forget them."
+        )
+    return plan
+
+
+def prepare_resume(engine: Engine, workflow: Workflow, force: bool) -> Rewind:
+    journal = read_settled(engine, workflow)
+    return prepare(engine, journal, plan_resume(engine, journal, force), "resume")
+
+
+def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewind:
+    before, now = journal.workflow, engine.clock.now()
+    error = None if before.error is None else failures.describe(engine.payloads.load(before.error))
+    step = None if error is None or error.step is None else journal.steps.get(error.step)
+    setback = Setback(
+        before.inbox,
+        rewind_slot(before.generation),
+        before.generation,
+        before.state,
+        action,
+        rewound_at=now,
+        finished_at=before.finished_at,
+        error=engine.payloads.copy(before.error, before.inbox, before.id),
+        step_name=None if step is None else step.name,
+    )
+    row = PlanRow(before.run, engine.payloads.pack(plan.encode(), before.run, before.id))
+    after = rewound_row(journal, plan)._replace(rewinding=True, due_at=now)
+    return Rewind(before, after, [Create(row), Put(setback)])
+
+
+def carry_out(engine: Engine, workflow: Workflow) -> bool:
+    """False if time ran out first. Raises `Refused` if another writer got in the way."""
+    journal = snapshot.read(engine.db, workflow)
+    fence = Check(workflow, turn_fence(workflow))
+    for batch in batches(_writes(engine, journal, fence), MAX_TRANSACTION_ITEMS - 1):
+        engine.db.write(fence, *batch)
+        if not engine.has_time():
+            return False
+    changes = {"rewinding": False, "turn": workflow.turn + 1}
+    engine.change(workflow, changes, fence.expect, Delete(key(PlanRow, workflow.run, PLAN_NUMBER)))
+    return True
+
+
+def _stored_plan(engine: Engine, journal: Snapshot) -> Plan:
+    assert journal.plan is not None
+    return Plan.decode(engine.payloads.load(journal.plan))
+
+
+def _writes(engine: Engine, journal: Snapshot, fence: Check) -> Iterator[Write]:
+    workflow, plan = journal.workflow, _stored_plan(engine, journal)
+    for step in journal.steps.values():
+        rewound = plan.rewound(step)
+        if rewound is None or (step.finished and not rewound.finished):
+            _release_event(engine, workflow, step, fence)
+        if rewound is None:
+            delete.doom_child(engine, step, fence)
+            yield Delete(step)
+        elif rewound != step:
+            yield step_states.rewrite(step, rewound)
+    for page in range(plan.cut // PAGE_ENTRIES, plan.pages):
+        yield Delete(key(LogPage, workflow.run, page_number(page)))
+
+
+def _release_event(engine: Engine, workflow: Workflow, step: Step, fence: Check) -> None:
+    """An id whose wait is undone can be sent to again. One whose creation is undone is void."""
+    ticket = None if step.event_id is None else events.find_ticket(engine, step.event_id)
+    if ticket is None or ticket.inbox != workflow.inbox:
+        return
+    unchanged = {"number": ticket.number}
+    if step.kind == StepKind.MARKER:
+        slot = None if ticket.number is None else event_slot(ticket.number)
+        if slot is not None and (letter := engine.db.get(Letter, workflow.inbox, slot)):
+            taken = Update(workflow, add={"events_taken": 1}, expect=fence.expect)
+            engine.db.write(taken, Delete(ticket, unchanged), Delete(letter, {}))
+        else:
+            engine.db.write(fence, Delete(ticket, unchanged))
+    elif ticket.number is not None and ticket.number == step.event_number:
+        engine.db.write(fence, Update(ticket, {"number": None}, expect=unchanged))

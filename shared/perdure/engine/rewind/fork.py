@@ -1,0 +1,93 @@
+"""Copies a rewound journal into a new workflow, which outlives the original."""
+
+from __future__ import annotations
+
+from perdure.engine.core import Engine
+from perdure.engine.lifecycle import create, events
+from perdure.engine.snapshot import Snapshot
+from perdure.model import step_states
+from perdure.model.clock import MINUTE
+from perdure.model.keys import page_number
+from perdure.model.records import (
+    DRAFT,
+    PAGE_ENTRIES,
+    LogPage,
+    Step,
+    StepKind,
+    Workflow,
+    pack_entries,
+)
+from perdure.replay.arguments import lineage
+from perdure.replay.randomness import seeds_from
+from perdure.store.calling import Torn
+from perdure.store.database import batches
+from perdure.store.writes import MAX_TRANSACTION_ITEMS, Check, Create, Put
+from perdure.values.tagged import dumps, loads
+
+# A fork that is still a draft after this long has lost its maker, and is deleted.
+_DRAFT_LIFE = 20 * MINUTE
+
+
+def copy_journal(engine: Engine, journal: Snapshot) -> str:
+    """Nobody sees the new workflow until it is whole. Returns its id."""
+    source, old = journal.workflow, journal.launch
+    options = create.StartOptions(
+        on_complete=old.on_complete,
+        context=None if old.context is None else engine.payloads.load(old.context),
+        retention=source.retention,
+        retry=old.retry,
+        pool=old.pool,
+        limit_key=old.limit_key,
+    )
+    new = create.plan(engine, source.name, engine.payloads.load(old.args), options)
+    launch = new.launch._replace(
+        seeds=seeds_from(engine.token(128), source.issued, old.seeds),
+        lineage=lineage(old.lineage, *((each.id, each.inbox) for each in (new.workflow, source))),
+    )
+    draft = new.workflow._replace(state=DRAFT, due_at=new.workflow.created_at + _DRAFT_LIFE)
+    still_draft = {"run": draft.run, "state": DRAFT}
+    steps = journal.steps.values()
+    copies = [row for step in steps for row in _copy_step(engine, step, source, draft)]
+    for page, entries in enumerate(batches(journal.entries, PAGE_ENTRIES)):
+        if len(entries) == PAGE_ENTRIES:
+            copies.append(LogPage(draft.run, page_number(page), pack_entries(entries)))
+    kept = ("began_at", "steps", "issued", "frontier", "logged", "tail")
+    whole = new.workflow._replace(**{name: getattr(source, name) for name in kept})
+    # The keys are new, so this is refused only as the repeat of a write that happened.
+    engine.db.attempt(Create(draft), Create(launch))
+    for batch in batches(copies, MAX_TRANSACTION_ITEMS - 1):
+        engine.db.write(Check(draft, still_draft), *map(Put, batch))
+    if not engine.db.attempt(Put(whole, still_draft)):
+        stored = engine.db.get(Workflow, draft.id)
+        if stored is None or not stored.visible:
+            raise Torn("The fork's draft is gone.")
+    new.report(engine)
+    return draft.id
+
+
+def _copy_step(
+    engine: Engine, step: Step, original: Workflow, fork: Workflow
+) -> list[tuple[object, ...]]:
+    """A copy that shares nothing with the original: no payload, child, claim or event id."""
+    source = step if step.finished else step_states.cleared(step)
+    args, result, error = (
+        engine.payloads.copy(payload, fork.run, fork.id)
+        for payload in (source.args, source.result, source.error)
+    )
+    row = source._replace(
+        run=fork.run,
+        workflow_id=fork.id,
+        args=args or source.args,
+        result=result,
+        error=error,
+        born=-1,
+        generation=-1,
+        child_id=None,
+        event_id=step.event_id and step.event_id.replace(original.inbox, fork.inbox),
+        event_number=None,
+    )
+    if step.kind != StepKind.MARKER or row.event_id is None:
+        return [row]
+    ticket = events.ticket_for(row.event_id, fork, loads(engine.payloads.load(step.args))["name"])
+    result = engine.payloads.pack(dumps(row.event_id), fork.run, fork.id)
+    return [row._replace(result=result), ticket]

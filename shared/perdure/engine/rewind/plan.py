@@ -1,0 +1,235 @@
+"""Decides what a rewind keeps, reruns and drops. Values in, values out.
+
+The order log is cut at the first outcome that must change. Calls made before the cut keep their
+place. Later rows become spares, and outcomes seen after the cut become echoes, which are delivered
+again in their old order and at their old times. So nothing that is kept is paid for again.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+from perdure.engine.snapshot import Snapshot
+from perdure.errors import StepNotFound
+from perdure.model import step_states
+from perdure.model.records import (
+    CANCEL,
+    PAGE_ENTRIES,
+    Entry,
+    State,
+    Step,
+    StepKind,
+    StepState,
+    Workflow,
+    pack_entries,
+)
+from perdure.replay.reuse.trail import Place, rejoined
+
+
+@dataclass(frozen=True)
+class Plan:
+    cut: int  # entries of the order log that are kept
+    issued: int  # calls that keep their place
+    pages: int  # that the order log had
+    drop: list[int]
+    fatal: list[int]
+    received: list[int]  # failures that the code has seen, and that stay
+    echoes: list[Entry]
+    moves: list[tuple[int, int, str]]  # steps that followed a dropped one, and their new places
+    reruns_failures: bool = False
+    force: bool = False
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self), separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Plan:
+        return cls(**json.loads(data))
+
+    def rewound(self, step: Step) -> Step | None:
+        """What the row becomes, or None if it is dropped. Applying this twice changes nothing."""
+        drop, fatal, received = self._sets
+        if step.number in drop:
+            return None
+        is_unseen_failure = step.state == StepState.FAILED and step.number not in received
+        # A finish stops the children that still run, without marking their rows as withdrawn.
+        may_have_been_stopped = step.withdrawn is not None or step.kind == StepKind.WORKFLOW
+        if step.number in fatal or (
+            is_unseen_failure and (self.reruns_failures or may_have_been_stopped)
+        ):
+            step = step_states.cleared(step)._replace(not_before=0)
+        elif (echo := self._echoes.get(step.number)) is not None:
+            step = step._replace(echo_rank=echo[0], echo_at=echo[1])
+        if step.ordinal is not None and step.ordinal >= self.issued:
+            step = step._replace(ordinal=None)
+        if step.ordinal is None:
+            step = step._replace(position=min(step.position, self.cut))
+        if (place := self._moves.get(step.number)) is not None:
+            step = step.placed(*place)
+        if self.force and step.kind == StepKind.WORKFLOW and not step.finished:
+            step = step._replace(force=True)
+        return step
+
+    @cached_property
+    def _sets(self) -> tuple[set[int], set[int], set[int]]:
+        return set(self.drop), set(self.fatal), set(self.received)
+
+    @cached_property
+    def _moves(self) -> dict[int, Place]:
+        return {number: (follows, task) for number, follows, task in self.moves}
+
+    @cached_property
+    def _echoes(self) -> dict[int, tuple[int, int]]:
+        return {number: (rank, at) for rank, (number, at) in enumerate(self.echoes, self.cut)}
+
+
+def for_resume(journal: Snapshot, fatal: Collection[int], force: bool) -> Plan:
+    blamed = {*fatal, CANCEL}
+    cut = next(
+        (at for at, (number, _) in enumerate(journal.entries) if number in blamed),
+        len(journal.entries),
+    )
+    calls = [step for step in journal.steps.values() if step.ordinal is not None]
+    drop = _handlers(journal, blamed)
+    later = [step.ordinal or 0 for step in calls if step.position > cut]
+    issued = min(later, default=journal.workflow.issued)
+    return _plan(journal, cut, issued, drop, blamed, reruns_failures=True, force=force)
+
+
+def for_restart(journal: Snapshot, first: int | None) -> Plan:
+    """Drop the steps from number `first` on. A graceful cancel stays only if it was acted on."""
+    steps = journal.steps.values()
+    dropped = [step for step in steps if first is not None and step.number >= first]
+    cleanup = [journal.steps[number] for number in _handlers(journal, {CANCEL})]
+    positions = [step.position for step in dropped if step.ordinal is not None]
+    cancels = [at for at, (number, _) in enumerate(journal.entries) if number == CANCEL]
+    is_acted_on = any(map(_may_have_acted, cleanup))
+    cut = min([*positions, *([] if is_acted_on else cancels), len(journal.entries)])
+    moved = [*dropped, *(step for step in steps if step.position > cut)]
+    ordinals = [step.ordinal for step in moved if step.ordinal is not None]
+    # The clean-up of a cancel that is forgotten must run again if it is needed again.
+    is_kept = any(at < cut for at in cancels)
+    drop = {step.number for step in (dropped if is_kept else (*dropped, *cleanup))}
+    return _plan(journal, cut, min(ordinals, default=journal.workflow.issued), drop, {CANCEL})
+
+
+def _handlers(journal: Snapshot, blamed: set[int]) -> list[int]:
+    """Steps issued while one of these was being handled, or in turn one of those."""
+    calls = (step for step in journal.steps.values() if step.ordinal is not None)
+    causes, found = set(blamed), []
+    for step in sorted(calls, key=lambda step: step.ordinal or 0):
+        if causes.intersection(step.handling):
+            causes.add(step.number)
+            found.append(step.number)
+    return found
+
+
+def _may_have_acted(step: Step) -> bool:
+    if step.kind == StepKind.EVENT:
+        return step.event_number is not None
+    return step.started_at is not None and step.kind != StepKind.SLEEP and not step.is_patch
+
+
+def _plan(
+    journal: Snapshot, cut: int, issued: int, drop: Collection[int], blamed: set[int], **how: bool
+) -> Plan:
+    gone = blamed.union(drop)
+    seen = (number for number, _ in journal.entries)
+    earlier = (step.number for step in journal.steps.values() if step.echo_rank is not None)
+    kept = {*seen, *earlier} - gone
+    return Plan(
+        cut,
+        issued,
+        pages=len(journal.entries) // PAGE_ENTRIES,
+        drop=sorted(drop),
+        fatal=sorted(blamed - {CANCEL}),
+        received=sorted(each for each in kept if journal.steps[each].state == StepState.FAILED),
+        echoes=[entry for entry in journal.entries[cut:] if entry[0] not in gone],
+        moves=_moves(journal, set(drop)),
+        **how,
+    )
+
+
+def _moves(journal: Snapshot, drop: set[int]) -> list[tuple[int, int, str]]:
+    moves = []
+    for step in journal.steps.values():
+        (follows, task), passed = step.place, {step.number}
+        while step.number not in drop and follows in drop and follows not in passed:
+            passed.add(follows)
+            follows, earlier = journal.steps[follows].place
+            task = rejoined(earlier, task)
+        if len(passed) > 1:
+            moves.append((step.number, follows, task))
+    return moves
+
+
+def first_to_drop(journal: Snapshot, from_step: int | str | None) -> int | None:
+    """A name means the last step of that name, or of the function with that name."""
+    if not isinstance(from_step, str):
+        return from_step
+    steps = journal.steps.values()
+    if named := [step.number for step in steps if from_step in (step.name, step.function)]:
+        return max(named)
+    names = ", ".join(dict.fromkeys(step.name for step in steps)) or "none"
+    raise StepNotFound(
+        f"Workflow {journal.workflow.id!r} has no step named {from_step!r}. "
+        f"Its steps are: {names:.600}."
+    )
+
+
+def unsafe_steps(journal: Snapshot, plan: Plan) -> list[Step]:
+    """Those that a resume would drop, but for any that cannot have done anything."""
+    return [step for number in plan.drop if _may_have_acted(step := journal.steps[number])]
+
+
+def will_rerun(plan: Plan, step: Step, was_stopped: bool) -> bool:
+    rewound = plan.rewound(step)
+    if rewound is None or rewound.finished:
+        return False
+    if step.withdrawn is not None and step.withdrawn <= plan.cut:
+        return False
+    if rewound.state == StepState.RUNNING:
+        # A running step is left to finish. So is a child, unless a cancel has reached it.
+        return step.kind == StepKind.WORKFLOW and (was_stopped or step.withdrawn is not None)
+    return True
+
+
+def rewound_row(journal: Snapshot, plan: Plan) -> Workflow:
+    """The workflow's row as the rewind leaves it."""
+    workflow = journal.workflow
+    kept = set(journal.steps).difference(plan.drop)
+    return workflow._replace(
+        state=State.RUNNING,
+        generation=workflow.generation + 1,
+        turn=workflow.turn + 1,
+        finishes=workflow.finishes + (workflow.finished_at is not None),
+        # With no call and no outcome left, the code starts afresh, at today's time.
+        began_at=workflow.began_at if kept or plan.cut else None,
+        steps=max(kept, default=-1) + 1,
+        issued=plan.issued,
+        frontier=workflow.frontier or plan.cut < workflow.logged or plan.issued < workflow.issued,
+        logged=plan.cut,
+        tail=pack_entries(journal.entries[plan.cut - plan.cut % PAGE_ENTRIES : plan.cut]),
+        open_steps=0,
+        oldest_open=0,
+        answers=0,
+        patrol_at=None,
+        alarm_at=None,
+        cancel_requested=False,
+        rewinding=False,
+        finished_at=None,
+        result=None,
+        error=None,
+        fatal=None,
+        unwanted=None,
+    )
+
+
+def applied(journal: Snapshot, plan: Plan, workflow: Workflow) -> Snapshot:
+    """The journal as it will be once the plan is carried out, under that row."""
+    rewound = (plan.rewound(step) for step in journal.steps.values())
+    steps = {step.number: step for step in rewound if step is not None}
+    return Snapshot(workflow, journal.launch, steps, journal.entries[: plan.cut])

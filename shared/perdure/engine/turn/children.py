@@ -1,0 +1,178 @@
+"""A parent's side of its children: starting, withdrawing and reviving them, and their answers.
+
+A step accepts an answer only from the child and the finish that it records, in its generation.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from perdure.engine.core import Engine, generation_fence, turn_fence
+from perdure.engine.lifecycle import cancel, create, tree
+from perdure.engine.lifecycle.create import Birth
+from perdure.engine.rewind import apply
+from perdure.engine.turn.run_state import LiveRun
+from perdure.errors import ResumeUnsafe
+from perdure.model import step_states
+from perdure.model.clock import Millis
+from perdure.model.keys import LAUNCH_NUMBER
+from perdure.model.messages import Wake
+from perdure.model.records import (
+    ACTIVE,
+    FINISHED,
+    Finish,
+    Launch,
+    Payload,
+    State,
+    Step,
+    StepState,
+    Workflow,
+)
+from perdure.replay.commands import Call
+from perdure.store.calling import Refused, Torn
+from perdure.store.writes import Check, Update, Write, key
+from perdure.values import failures
+
+
+def conceive(engine: Engine, run: LiveRun, step: Step, call: Call) -> tuple[Step, Birth]:
+    """A new child, and the step's row pointing at it. They go into one transaction."""
+    assert call.definition is not None
+    parent, own = run.workflow, call.options
+    options = create.StartOptions(
+        start_at=step.not_before,
+        retry=step_states.retry_to_text(own.retry, engine.app),
+        pool=own.pool,
+        limit_key=own.limit_key or run.launch.limit_key,
+    )
+    links = {"parent_id": parent.id, "parent_run": parent.run, "parent_step": step.number}
+    child = create.plan(engine, call.definition.name, call.args, options, **links)
+    launch = child.launch._replace(
+        depth=run.launch.depth + 1, root_run=run.launch.root_run or parent.run
+    )
+    running = _awaiting(step, child.workflow, parent)._replace(
+        function=None if call.definition.name == step.name else call.definition.name,
+        started_at=engine.clock.now(),
+    )
+    return running, child._replace(launch=launch)
+
+
+def check_guard(engine: Engine, run: LiveRun, count: int) -> None:
+    """End a run that is about to start `count` children too deep, or in too large a tree."""
+    guard, launch = engine.app.guard, run.launch
+    if launch.depth >= guard.depth:
+        run.execution.run_away(f"{launch.depth:,} ancestors", "depth")
+    elif launch.root_run is not None:
+        tally = Update(key(Launch, launch.root_run, LAUNCH_NUMBER), add={"descendants": count})
+        try:
+            if engine.db.update(Launch, tally).descendants > guard.descendants:
+                run.execution.run_away(f"{guard.descendants:,} relatives", "descendants")
+        except Refused:
+            return  # the root is being deleted, and this run with it
+
+
+def run_errands(engine: Engine, run: LiveRun) -> None:
+    """Bring children in line with the order, which has been committed."""
+    while run.child_errands and engine.has_time():
+        errand = partial(_run_errand, engine, run, run.child_errands.pop())
+        if not engine.persist(f"reach a child of workflow {run.workflow.id}", errand):
+            raise Torn("Another turn has committed.")
+
+
+def answer(engine: Engine, finish: Finish) -> None:
+    """Record a child's outcome on its parent's step, and wake the parent in the same write."""
+    parent = engine.db.get(Workflow, finish.parent_id)
+    step = engine.db.get(Step, finish.parent_run, finish.parent_step)
+    if parent is None or step is None:
+        return
+    is_awaited = (step.child_id, step.child_finishes) == (finish.workflow_id, finish.finishes)
+    if not is_awaited or (parent.run, parent.generation) != (step.run, step.generation):
+        return  # if the step is ever reopened, it looks at the child for itself
+    if not step.finished:
+        outcome = engine.payloads.copy(finish.outcome, parent.run, parent.id)
+        record = step_states.rewrite(
+            step, _answered(step, finish.state, outcome, finish.finished_at)
+        )
+        expect = {**generation_fence(parent), "state": parent.state}
+        wake: Write = Check(parent, expect)
+        if parent.state in ACTIVE:
+            wake = Update(
+                parent, {"due_at": engine.clock.now()}, {"wakes": 1, "answers": 1}, expect
+            )
+        engine.db.write(wake, record)
+    if parent.state in ACTIVE:
+        engine.send([Wake(parent.id, step.number)])
+
+
+def _run_errand(engine: Engine, run: LiveRun, call: Call) -> bool:
+    """False if the turn has been lost."""
+    try:
+        if (step := engine.db.get(Step, run.workflow.run, call.number)) is None:
+            return False
+        (_revive if call.withdrawn is None else _withdraw)(engine, run, step, call)
+    except Refused as refusal:
+        current = engine.db.get(Workflow, run.workflow.id)
+        if refusal.uncertain or current is None or turn_fence(current) != turn_fence(run.workflow):
+            return False
+        raise
+    return True
+
+
+def _withdraw(engine: Engine, run: LiveRun, step: Step, call: Call) -> None:
+    fence = Check(run.workflow, turn_fence(run.workflow))
+    child = tree.child_of(engine, step)
+    if child is not None and child.state not in FINISHED:
+        cancel.stop(engine, child, True, fence)
+    engine.db.write(fence, step_states.rewrite(step, step._replace(withdrawn=call.withdrawn)))
+
+
+def _revive(engine: Engine, run: LiveRun, step: Step, call: Call) -> None:
+    """Await a child again after a rewind: take its result, resume it, or replace a deleted one."""
+    parent, now = run.workflow, engine.clock.now()
+    if step.finished or (step.generation == parent.generation and step.withdrawn is None):
+        run.track(step)
+        return
+    child = tree.child_of(engine, step)
+    wakes: list[Wake] = []
+    writes: list[Write]
+    if child is None:
+        revived, new = conceive(engine, run, step, call)
+        writes, wakes = new.writes(), new.messages()
+    else:
+        revived = _awaiting(step, child, parent)
+        writes = [Check(child, {**generation_fence(child), "state": child.state})]
+        if child.state == State.COMPLETED:
+            result = engine.payloads.copy(child.result, parent.run, parent.id)
+            revived = _answered(revived, child.state, result, now)
+        elif child.state in FINISHED:
+            try:
+                rewind = apply.prepare_resume(engine, child, step.force)
+            except ResumeUnsafe as unsafe:
+                error = engine.payloads.pack(failures.capture(unsafe), parent.run, parent.id)
+                revived = _answered(revived, State.FAILED, error, now)
+            else:
+                revived = _awaiting(step, rewind.workflow, parent)
+                writes, wakes = rewind.writes(), [Wake(child.id)]
+    answers = int(revived.finished)
+    fence = Update(parent, {"has_children": True}, {"answers": answers}, turn_fence(parent))
+    engine.db.write(fence, step_states.rewrite(step, revived), *writes)
+    run.workflow = parent._replace(has_children=True, answers=parent.answers + answers)
+    run.track(revived._replace(revision=step.revision + 1))
+    engine.send(wakes)
+
+
+def _awaiting(step: Step, child: Workflow, parent: Workflow) -> Step:
+    return step._replace(
+        state=StepState.RUNNING,
+        attempts=1,
+        child_id=child.id,
+        child_finishes=child.finishes,
+        generation=parent.generation,
+        withdrawn=None,
+        force=False,
+    )
+
+
+def _answered(step: Step, state: str, outcome: Payload | None, at: Millis) -> Step:
+    return (step_states.completed if state == State.COMPLETED else step_states.failed)(
+        step, outcome, at
+    )

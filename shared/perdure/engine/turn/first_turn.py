@@ -1,0 +1,126 @@
+"""Starts workflows. The same id with the same workflow and arguments is the same run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from perdure.engine.core import Engine, generation_fence
+from perdure.engine.lifecycle import create, delete
+from perdure.engine.lifecycle.create import Birth, StartOptions
+from perdure.engine.snapshot import Snapshot
+from perdure.engine.turn.commit import Sealed
+from perdure.engine.turn.run_state import LiveRun
+from perdure.engine.turn.turn import Turn
+from perdure.errors import Unavailable, WorkflowConflict, WorkflowFailed, WorkflowNotRunning
+from perdure.model.messages import Wake
+from perdure.model.records import DELETING, FINISHED, State, Workflow
+from perdure.replay.endings import Blocked, Ending, Failed
+from perdure.store.calling import Refused, Torn
+from perdure.store.writes import Create
+from perdure.values import failures
+
+
+def start(
+    engine: Engine,
+    name: str,
+    args: bytes,
+    options: StartOptions,
+    on_accept: Callable[[], None] = lambda: None,
+) -> str:
+    """`on_accept` is called once nothing can refuse the start, and before any step is queued."""
+
+    def attempt() -> str:
+        if options.id is not None and is_started(engine, options.id, name, args):
+            on_accept()
+            return options.id
+        new = create.plan(engine, name, args, options)
+        if options.start_async or options.create_only or new.workflow.start_at:
+            on_accept()
+            _create(engine, new, Sealed(new.workflow))
+            engine.send(new.messages())
+        else:
+            _FirstTurn(engine, new, on_accept).run()
+        return new.workflow.id
+
+    return engine.persist(f"start {name}", attempt)
+
+
+def is_started(engine: Engine, id: str, name: str, args: bytes) -> bool:
+    """Whether this very run exists. If not, the id is free."""
+    existing = engine.db.get(Workflow, id)
+    if existing is None:
+        return False
+    if existing.state == DELETING:
+        if not delete.purge(engine, existing):
+            raise WorkflowConflict(f"Workflow {id!r} is still being deleted. Try again shortly.")
+        return False
+    if existing.origin != create.origin_of(name, args):
+        other = "other arguments" if existing.name == name else f"the workflow {existing.name}"
+        raise WorkflowConflict(
+            f"The id {id!r} belongs to a run with {other}. Use another id, or clean that run up."
+        )
+    return True
+
+
+def begin(engine: Engine, id: str) -> None:
+    """Let a workflow that was only created run. One that has begun is left as it is."""
+
+    def attempt() -> None:
+        workflow = engine.workflow(id)
+        if workflow.state in FINISHED and workflow.began_at is None:
+            raise WorkflowNotRunning(f"Workflow {id!r} was {workflow.state} before it began.")
+        if workflow.state == State.CREATED:
+            changes = {"state": State.RUNNING, "due_at": engine.clock.now()}
+            engine.change(workflow, changes, {**generation_fence(workflow), "state": State.CREATED})
+            engine.send([Wake(id)])
+
+    engine.persist(f"begin workflow {id}", attempt)
+
+
+def refuse_failure(name: str, ending: Ending | None, nothing: str) -> None:
+    """A synchronous first turn that raises is the caller's error."""
+    if isinstance(ending, Failed | Blocked):
+        info = failures.describe(ending.error)
+        raise WorkflowFailed(f"{name} raised {info.type}: {info.message}\n{nothing}", info)
+
+
+def _create(engine: Engine, new: Birth, sealed: Sealed) -> None:
+    try:
+        engine.db.write(Create(sealed.workflow), Create(new.launch), *sealed.writes)
+    except Refused as refusal:
+        existing = engine.db.get(Workflow, new.workflow.id) if refusal.uncertain else None
+        if existing is None or existing.inbox != new.workflow.inbox:
+            raise
+    new.report(engine)
+
+
+class _FirstTurn(Turn):
+    """A turn whose first commit creates the workflow, so that a failure leaves nothing stored."""
+
+    def __init__(self, engine: Engine, new: Birth, on_accept: Callable[[], None]) -> None:
+        super().__init__(engine, new.workflow)
+        self._birth = new
+        self._on_accept = on_accept
+        self._is_stored = False
+
+    def run(self) -> None:
+        live = LiveRun(self._engine, Snapshot(self._workflow, self._birth.launch, {}, []))
+        try:
+            self.play(live, is_warm=False)
+        except (Refused, Torn, Unavailable):
+            if not self._is_stored:
+                raise
+            self._engine.send([Wake(self._workflow.id)])
+
+    def review(self, run: LiveRun) -> None:
+        if not self._is_stored:
+            refuse_failure(self._workflow.name, run.execution.ending, "Nothing was stored.")
+            self._on_accept()
+
+    def write(self, before: Workflow, sealed: Sealed) -> Workflow:
+        if self._is_stored:
+            return super().write(before, sealed)
+        sealed.workflow = sealed.workflow._replace(turn=1)
+        _create(self._engine, self._birth, sealed)
+        self._is_stored = True
+        return sealed.workflow

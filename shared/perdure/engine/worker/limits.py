@@ -1,0 +1,213 @@
+"""Limits that a trigger cannot keep: a pool of one, `max_per_key` and `rate`. They are leases.
+
+A step is claimed in the transaction that takes its leases. One that finds a gate shut joins its
+line, holding no message and using no attempt. Whoever frees a place keeps it for the next in line,
+and sends that step's message. Keys take turns. Every hold expires, so a dead holder frees its own.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import partial
+
+from perdure.engine.core import Engine
+from perdure.model import step_states
+from perdure.model.clock import HOUR, MINUTE, Millis, span
+from perdure.model.keys import (
+    LIMIT_ALL,
+    LIMIT_PER_KEY,
+    LIMIT_RATE,
+    LIMITER_SCOPE,
+    ONLY_SLOT,
+    WAITER_PREFIX,
+)
+from perdure.model.messages import Chore, Work
+from perdure.model.records import Gate, Step, StepState, Waiter
+from perdure.model.schedule import PATIENCE
+from perdure.store.queues import MAX_DELAY, Delayed
+from perdure.store.writes import Create, Delete, Put, Update, Write, key
+
+# How long a place is kept for a step whose message is on its way, or that waits at a later gate.
+_CALL_LIFE = 2 * MINUTE
+_LINE_LIFE = HOUR
+# Above this many starts, their times are rounded up to a hundredth of the period, to share entries.
+_EXACT_RATE = 100
+_PAST_LAST_WAITER = WAITER_PREFIX.replace("#", "$")
+
+
+@dataclass
+class _View:
+    """A gate as read, without its expired holds, and with the changes about to be written."""
+
+    row: Gate
+    kind: str
+    limit: int | None
+    is_stored: bool
+    holds: dict[str, list[int]]
+
+    @property
+    def has_room(self) -> bool:
+        return self.limit is None or sum(count for _, count in self.holds.values()) < self.limit
+
+
+def scopes_of(engine: Engine, pool: str, limit_key: str | None) -> list[str]:
+    """The gates that such a step must pass, in order."""
+    keys = {LIMIT_PER_KEY: limit_key, LIMIT_ALL: "-", LIMIT_RATE: "-"}
+    return [
+        _scope(pool, kind, key) for kind, key in keys.items() if key and _limit(engine, pool, kind)
+    ]
+
+
+def may_apply(engine: Engine, pool: str) -> bool:
+    return bool(scopes_of(engine, pool, "any"))
+
+
+def enter(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
+    """Claim the step, or else put it in line. `Refused` if anything changed meanwhile."""
+    now, name = engine.clock.now(), _name(step.run, step.number)
+    views = [_read(engine, scope, now) for scope in scopes]
+    is_open = [
+        view.holds.pop(name, None) is not None or (view.has_room and not view.row.waiting)
+        for view in views
+    ]
+    writes: list[Write]
+    if all(is_open):
+        for view in views:
+            _hold(engine, view, claim, now)
+        writes = [step_states.rewrite(step, claim)]
+    else:
+        shut = is_open.index(False)
+        # It keeps its place at the earlier gates, or a tenant's whole line would move to this one.
+        for view in views[:shut]:
+            view.holds[name] = [now + _LINE_LIFE, 1]
+        writes = _join_line(engine, views[shut], step, now)
+    _save(engine, views, now, *writes)
+    engine.send(
+        Chore(view.row.scope, ONLY_SLOT) for view in views if view.row.waiting and view.has_room
+    )
+    return all(is_open)
+
+
+def leave(engine: Engine, scopes: list[str], token: str) -> None:
+    for scope in scopes:
+        if scope.split("#")[2] != LIMIT_RATE:
+            tend(engine, scope, token)
+
+
+def give_up_places(engine: Engine, message: Work) -> None:
+    """For a step that was called from a line, and will not run."""
+    if message.called is not None:
+        for scope in scopes_of(engine, message.pool, message.called):
+            tend(engine, scope, _name(message.run, message.number))
+
+
+def limit_changed(engine: Engine, pool: str) -> None:
+    engine.send([Chore(_scope(pool, LIMIT_ALL, "-"), ONLY_SLOT)])
+
+
+def tend(engine: Engine, scope: str, leaving: str = "") -> None:
+    """Drop a hold, and call steps from the line for as long as there is room."""
+    act = partial(_tend_once, engine, scope, leaving)
+    while engine.persist(f"update {scope}", act) and engine.has_time():
+        continue
+
+
+def _tend_once(engine: Engine, scope: str, leaving: str) -> bool:
+    """Whether there is room for another."""
+    now = engine.clock.now()
+    view = _read(engine, scope, now)
+    view.holds.pop(leaving, None)
+    waiter = _next_in_line(engine, view) if view.row.waiting and view.has_room else None
+    if waiter is None:
+        _save(engine, [view], now)
+        return False
+    view.holds[_name(waiter.run, waiter.number)] = [now + _CALL_LIFE, 1]
+    view.row = view.row._replace(waiting=view.row.waiting - 1, served=waiter.limit_key)
+    # From here on the patrol watches over its message, as over any other.
+    expect = {"state": StepState.PENDING, "held_by": view.kind}
+    engine.db.attempt(Update(key(Step, waiter.run, waiter.number), {"sent_at": now}, expect=expect))
+    _save(engine, [view], now, Delete(waiter, {}))
+    engine.send([Work(view.row.pool, waiter.run, waiter.number, called=waiter.limit_key)])
+    return bool(view.row.waiting) and view.has_room
+
+
+def _limit(engine: Engine, pool: str, kind: str) -> int | None:
+    if (declared := engine.app.pools.get(pool)) is None:
+        return None
+    if kind == LIMIT_ALL:
+        limit = engine.pools.limit(pool)
+        return limit if limit in (0, 1) else None
+    if kind == LIMIT_RATE:
+        return declared.rate[0] if declared.rate else None
+    return declared.max_per_key
+
+
+def _scope(pool: str, kind: str, limit_key: str) -> str:
+    return f"{LIMITER_SCOPE}{pool}#{kind}#{limit_key}"
+
+
+def _name(run: str, number: int) -> str:
+    return f"{run}-{number}"
+
+
+def _read(engine: Engine, scope: str, now: Millis) -> _View:
+    stored = engine.db.get(Gate, scope, ONLY_SLOT)
+    _, pool, kind, _ = scope.split("#", 3)
+    row = stored or Gate(scope, ONLY_SLOT, pool)
+    holds = {name: hold for name, hold in json.loads(row.holds).items() if hold[0] > now}
+    return _View(row, kind, _limit(engine, pool, kind), stored is not None, holds)
+
+
+def _hold(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
+    rate = engine.app.pools[view.row.pool].rate
+    if view.kind != LIMIT_RATE or rate is None:
+        view.holds[claim.token or ""] = [claim.lease_until, 1]
+        return
+    period = span(rate[1], "rate")
+    grain = 1 if rate[0] <= _EXACT_RATE else max(1, period // 100)
+    until = -(-(now + period) // grain) * grain
+    view.holds.setdefault(f"{until:x}", [until, 0])[1] += 1
+
+
+def _join_line(engine: Engine, view: _View, step: Step, now: Millis) -> list[Write]:
+    limit_key = step.limit_key or ""
+    # Keys are printable, so a control character sorts each key's steps together.
+    slot = f"{WAITER_PREFIX}{limit_key}\x01{step.created_at:012x}{step.number:06x}{step.run}"
+    # Should its place in line be lost, the patrol resends it when this time has passed.
+    parked = step._replace(held_by=view.kind, sent_at=now + _LINE_LIFE)
+    writes: list[Write] = [step_states.rewrite(step, parked)]
+    if engine.db.get(Waiter, view.row.scope, slot) is None:
+        writes.append(Create(Waiter(view.row.scope, slot, step.run, step.number, limit_key)))
+        view.row = view.row._replace(waiting=view.row.waiting + 1)
+    return writes
+
+
+def _next_in_line(engine: Engine, view: _View) -> Waiter | None:
+    for start in (f"{WAITER_PREFIX}{view.row.served}\x02", WAITER_PREFIX):
+        for waiter in engine.db.query(Waiter, view.row.scope, (start, _PAST_LAST_WAITER), limit=1):
+            return waiter
+    return None
+
+
+def _save(engine: Engine, views: list[_View], now: Millis, *extra: Write) -> None:
+    writes: list[Write] = []
+    alarms: list[Delayed] = []
+    for view in views:
+        row, unchanged = view.row, {"version": view.row.version}
+        ends = [until for until, _ in view.holds.values()]
+        if not ends and not row.waiting:
+            writes += [Delete(row, unchanged)] if view.is_stored else []
+            continue
+        # A rate's holds are never given up, so something must come back when the first expires.
+        if view.kind == LIMIT_RATE and row.waiting and ends and not now < row.alarm_at <= min(ends):
+            row = row._replace(alarm_at=min(*ends, now + MAX_DELAY))
+            alarms.append(Delayed(Chore(row.scope, ONLY_SLOT), row.alarm_at - now))
+        row = row._replace(
+            version=engine.token(48),
+            holds=json.dumps(view.holds, separators=(",", ":")),
+            due_at=now + PATIENCE if row.waiting else max(ends),
+        )
+        writes.append(Put(row, unchanged) if view.is_stored else Create(row))
+    engine.db.write(*writes, *extra)
+    engine.send(alarms)

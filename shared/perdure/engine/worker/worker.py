@@ -1,0 +1,201 @@
+"""A worker: claims a step, runs it, and goes on to the workflow's next one where it may.
+
+No step code runs before its claim is committed and the workflow has been seen running afterwards.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from perdure.engine.core import Engine
+from perdure.engine.turn import turn
+from perdure.engine.turn.turn import Claim, Handover
+from perdure.engine.worker import limits
+from perdure.engine.worker.attempt import Attempt, Belated
+from perdure.errors import Unavailable
+from perdure.model import step_states
+from perdure.model.clock import SECOND, Millis
+from perdure.model.messages import Wake, Work
+from perdure.model.policies import INLINE_POOL
+from perdure.model.records import ACTIVE, LEASE_GRACE, State, Step, StepState, Workflow
+from perdure.store.calling import Refused
+from perdure.store.queues import Delayed
+from perdure.store.writes import AtMost, Update, difference, key
+
+# A chain gives its slot back after this long, or this many steps, so that others get their turn.
+_SLICE = 30 * SECOND
+_SLICE_STEPS = 1000
+# After a step this long, the workflow row is read again instead of being assumed unchanged.
+_ROW_GOES_STALE = 5 * SECOND
+_WHILE_PAUSING = 10 * SECOND
+_WHILE_DEPLOYING = 30 * SECOND
+_CLOCK_SKEW = 30 * SECOND
+
+
+class Worker:
+    """Handles one message. `client` makes the client that `current_step()` hands out."""
+
+    def __init__(self, engine: Engine, message: Work, client: Callable[[], Any]) -> None:
+        self._engine = engine
+        self._message = message
+        self._client = client
+        self._limit = engine.pools.limit(message.pool)
+        self._slice_ends = engine.clock.now() + _SLICE
+        self._steps_run = 0
+        self._leases: list[str] = []
+
+    def work(self) -> None:
+        engine, message, token = self._engine, self._message, self._engine.token()
+        if self._limit == 0:  # it left the queue before the trigger stopped
+            engine.send([Delayed(message, _WHILE_PAUSING)])
+            return
+        if message.called is not None or limits.may_apply(engine, message.pool):
+            step = engine.persist("claim a step", partial(self._claim_through_gates, token))
+        else:
+            step = self._claim(token)
+        if step is None:
+            return
+        workflow = engine.db.get(Workflow, step.workflow_id)
+        if workflow is None or not _may_start(workflow, step):
+            self._release(step)
+            return
+        claim: Claim | None = Claim(workflow, step)
+        while claim is not None:
+            claim = self._run(claim)
+
+    def _claim(self, token: str) -> Step | None:
+        engine, message, now = self._engine, self._message, self._engine.clock.now()
+        claim = Update(
+            key(Step, message.run, message.number),
+            step_states.claim(token, now),
+            add={"attempts": 1, "revision": 1},
+            expect={
+                "state": StepState.PENDING,
+                "withdrawn": None,
+                "pool": message.pool,
+                "not_before": AtMost(now),
+            },
+        )
+        try:
+            return engine.db.update(Step, claim)
+        except Refused:
+            step = engine.db.get(Step, message.run, message.number)
+        if step is not None and step.token == token:  # the first try happened, unanswered
+            return step
+        self._resend_if_early(step)
+        return None
+
+    def _claim_through_gates(self, token: str) -> Step | None:
+        engine, message = self._engine, self._message
+        step, now = engine.db.get(Step, message.run, message.number), engine.clock.now()
+        if step is not None and step.token == token:
+            return step
+        if step is None or not self._is_claimable(step, now):
+            self._resend_if_early(step)
+            limits.give_up_places(engine, message)
+            return None
+        self._leases = limits.scopes_of(engine, message.pool, step.limit_key)
+        claimed = step_states.claimed(step, token, now)._replace(revision=step.revision + 1)
+        return claimed if limits.enter(engine, step, claimed, self._leases) else None
+
+    def _is_claimable(self, step: Step, now: Millis) -> bool:
+        if step.state != StepState.PENDING or step.withdrawn is not None:
+            return False
+        if step.pool != self._message.pool or step.not_before > now:
+            return False
+        # Checked before the claim too, so that a canceled backlog does not use up a rate.
+        workflow = self._engine.db.get(Workflow, step.workflow_id)
+        return workflow is not None and _may_start(workflow, step)
+
+    def _resend_if_early(self, step: Step | None) -> None:
+        if step is not None and step.state == StepState.PENDING and step.withdrawn is None:
+            early = step.not_before - self._engine.clock.now()
+            if 0 < early <= _CLOCK_SKEW:
+                self._engine.send([Delayed(self._message, early)])
+
+    def _release(self, step: Step, *, resend_after: Millis | None = 0) -> None:
+        """Give a claim back unused, with its attempt."""
+        engine, now = self._engine, self._engine.clock.now()
+        released = step._replace(
+            state=StepState.PENDING,
+            token=None,
+            attempts=step.attempts - 1,
+            started_at=step.started_at if step.attempts > 1 else None,
+            sent_at=None if resend_after is None else now + resend_after,
+        )
+        mine = {"state": StepState.RUNNING, "token": step.token}
+        engine.db.attempt(Update(step, difference(step, released), {"revision": 1}, mine))
+        self._leave_gates(step)
+        # A rewind may have reopened the step meanwhile, and have left it to this claim.
+        workflow = engine.db.get(Workflow, step.workflow_id)
+        current = engine.db.get(Step, step.run, step.number)
+        if workflow is not None and current is not None and _may_start(workflow, current):
+            engine.send(step_states.work_for(current, now))
+
+    def _leave_gates(self, step: Step) -> None:
+        leases, self._leases = self._leases, []
+        try:
+            limits.leave(self._engine, leases, step.token or "")
+        except Unavailable as error:  # the lease expires by itself
+            self._engine.telemetry.log(logging.WARNING, "lease not returned", reason=str(error))
+
+    def _run(self, claim: Claim) -> Claim | None:
+        engine, workflow, step = self._engine, claim.workflow, claim.step
+        definition = engine.app.steps.get(step.function or step.name)
+        if definition is None or definition.kind != step.kind:
+            self._hand_back(claim)
+            return None
+        try:
+            recorded = Attempt(engine, step, definition, self._client).run()
+        except Belated:
+            self._release(step)
+            return None
+        self._steps_run += 1
+        self._leave_gates(step)
+        now = engine.clock.now()
+        if recorded is None:
+            return None
+        if not recorded.finished:
+            engine.send(step_states.work_for(recorded, now))
+            return None
+        wake = Wake(workflow.id, step.number)
+        is_alone = workflow.open_steps == 1 or step.pool == INLINE_POOL
+        if is_alone and workflow.state == State.RUNNING and engine.has_time():
+            is_stale = now - step.claimed_at > _ROW_GOES_STALE
+            handover = Handover(None if is_stale else workflow, recorded, self._could_run)
+            with contextlib.suppress(Unavailable):
+                return turn.take_turn(engine, workflow.id, [wake], handover)
+        engine.send([wake])
+        return None
+
+    def _hand_back(self, claim: Claim) -> None:
+        """This code lacks the step: it is older than the workflow's, or the step was removed."""
+        step = claim.step
+        ids = {"workflow_id": step.workflow_id, "step": step.number, "step_name": step.name}
+        self._engine.telemetry.log(logging.WARNING, "step is not in this release", **ids)
+        # If it was removed, the woken turn blocks; the turn that unblocks it sends it again.
+        is_blocked = claim.workflow.state == State.BLOCKED
+        self._release(step, resend_after=None if is_blocked else _WHILE_DEPLOYING)
+        if not is_blocked:
+            self._engine.send([Wake(step.workflow_id)])
+
+    def _could_run(self, step: Step) -> bool:
+        engine, pool = self._engine, self._message.pool
+        if engine.clock.now() >= self._slice_ends or self._steps_run >= _SLICE_STEPS:
+            return False
+        if not engine.has_time(step.timeout + LEASE_GRACE):
+            return False
+        if step.pool == INLINE_POOL:
+            return True
+        has_slot = step.pool == pool and engine.pools.limit(pool) == self._limit
+        return has_slot and not limits.scopes_of(engine, pool, step.limit_key)
+
+
+def _may_start(workflow: Workflow, step: Step) -> bool:
+    """A cancel, a rewind or a deletion raises the generation, and a finish ends the state."""
+    is_current = (workflow.run, workflow.generation) == (step.run, step.generation)
+    return is_current and workflow.state in ACTIVE

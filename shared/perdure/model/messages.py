@@ -1,0 +1,103 @@
+"""Every message on a queue. Each holds only ids and is a hint: losing one changes no result."""
+
+import json
+from typing import NamedTuple, TypeAlias
+
+from perdure.model import keys
+from perdure.model.clock import Millis
+
+FORMAT = 1
+
+
+class Wake(NamedTuple):
+    """Replay queue: take a turn. `step` has an outcome, or the alarm set for `alarm` rang."""
+
+    workflow_id: str
+    step: int | None = None
+    alarm: Millis | None = None
+
+
+class Work(NamedTuple):
+    """A pool's queue: claim and run a step.
+
+    `called` is set when the step comes from a gate's line, to its `limit_key` or else to "".
+    """
+
+    pool: str
+    run: str
+    number: int
+    called: str | None = None
+
+
+class Marker(NamedTuple):
+    """A pool's queue: when this comes out, so has all that was queued before `sent_at`."""
+
+    pool: str
+    sent_at: Millis
+
+
+class Alarm(NamedTuple):
+    """Completion queue: wake a workflow at `at`. SQS delays whole seconds; the handler the rest."""
+
+    workflow_id: str
+    at: Millis
+
+
+class Chore(NamedTuple):
+    """Completion queue: do what the row with this key in the config table still owes."""
+
+    scope: str
+    slot: str
+
+
+class Purge(NamedTuple):
+    """Completion queue: go on deleting a workflow."""
+
+    workflow_id: str
+
+
+class Sweep(NamedTuple):
+    """Completion queue: go on sweeping one shard of a due index, past the key `after` (JSON)."""
+
+    table: str
+    shard: str
+    until: Millis
+    after: str
+
+
+Message: TypeAlias = Wake | Work | Marker | Alarm | Chore | Purge | Sweep
+
+_KINDS: dict[str, type[Message]] = {
+    keys.WAKE: Wake,
+    keys.WORK: Work,
+    keys.QUEUE_PROBE: Marker,
+    keys.ALARM: Alarm,
+    keys.OUTBOX_TASK: Chore,
+    keys.PURGE: Purge,
+    keys.SWEEP: Sweep,
+}
+_KIND_OF = {message: kind for kind, message in _KINDS.items()}
+
+
+class UnreadableMessage(Exception):
+    """The body is not a message of this release. It is left for the dead-letter queue."""
+
+
+def encode(message: Message) -> str:
+    fields = {name: value for name, value in message._asdict().items() if value is not None}
+    body = {"format": FORMAT, "kind": _KIND_OF[type(message)], **fields}
+    return json.dumps(body, separators=(",", ":"))
+
+
+def decode(body: str) -> Message:
+    try:
+        fields = json.loads(body)
+        if (version := fields.pop("format")) != FORMAT:
+            raise ValueError(f"format {version!r}")
+        kind = _KINDS[fields.pop("kind")]
+        for name, value in fields.items():
+            if isinstance(value, bool) or not isinstance(value, kind.__annotations__[name]):
+                raise TypeError(f"field {name}")
+        return kind(**fields)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise UnreadableMessage(f"Not a Perdure message: {error!r:.200}") from error

@@ -1,0 +1,1 @@
+"""Decides which of the steps that a rewind has kept a call gets."""

@@ -1,0 +1,244 @@
+"""The registry of workflows and steps. Decorators hand back the plain function, unchanged."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, overload
+
+from perdure.errors import DefinitionError, UnknownFunction
+from perdure.model.clock import Duration, Millis
+from perdure.model.policies import (
+    DEFAULT_POOL,
+    ONCE,
+    Guard,
+    Pool,
+    Retry,
+    check_name,
+    check_retry,
+    check_timeout,
+)
+from perdure.model.records import StepKind
+from perdure.values.signature import Signature
+
+Function: TypeAlias = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+_MARK = "__perdure_definition__"
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A registered workflow or step. A workflow's `retry` and `pool` are defaults for its steps."""
+
+    name: str
+    kind: StepKind
+    function: Function
+    signature: Signature
+    retry: Retry | bool | None = None
+    pool: str | None = None
+    timeout: Millis | None = None
+
+
+class App:
+    """The workflows, steps and pools of one deployment.
+
+    `retry` applies to actions that say nothing else; `default_retry` is what `retry=True` means.
+    """
+
+    def __init__(
+        self,
+        pools: Iterable[Pool] = (),
+        *,
+        retry: Retry | bool | None = None,
+        default_retry: Retry | None = None,
+        guard: Guard | None = None,
+    ) -> None:
+        self.pools: dict[str, Pool] = {}
+        for pool in pools:
+            if self.pools.setdefault(pool.name, pool) is not pool:
+                raise DefinitionError(f"Two pools are named {pool.name!r}.")
+        self.pools.setdefault(DEFAULT_POOL, Pool(DEFAULT_POOL))
+        if not isinstance(default_retry, Retry | None):
+            raise DefinitionError(f"default_retry must be a Retry, not {default_retry!r}.")
+        self.retry = check_retry(retry)
+        self.default_retry = default_retry or Retry()
+        self.guard = guard or Guard()
+        self.workflows: dict[str, Definition] = {}
+        self.steps: dict[str, Definition] = {}
+        self._by_function: dict[object, Definition] = {}
+
+    @overload
+    def workflow(self, function: F, /) -> F: ...
+    @overload
+    def workflow(
+        self, *, name: str | None = None, retry: Retry | bool | None = None, pool: str | None = None
+    ) -> Callable[[F], F]: ...
+    def workflow(self, *function: Function, **options: Any) -> Any:
+        """Register an `async def` that takes a `Context` first."""
+        return self._decorate(StepKind.WORKFLOW, function, options, {"retry"})
+
+    @overload
+    def action(self, function: F, /) -> F: ...
+    @overload
+    def action(
+        self,
+        *,
+        name: str | None = None,
+        retry: Retry | bool | None = None,
+        pool: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Callable[[F], F]: ...
+    def action(self, *function: Function, **options: Any) -> Any:
+        """Register a step with side effects. It runs at most `retry.max_attempts` times."""
+        return self._decorate(StepKind.ACTION, function, options, {"retry", "timeout"})
+
+    @overload
+    def query(self, function: F, /) -> F: ...
+    @overload
+    def query(
+        self, *, name: str | None = None, pool: str | None = None, timeout: Duration | None = None
+    ) -> Callable[[F], F]: ...
+    def query(self, *function: Function, **options: Any) -> Any:
+        """Register a read-only step. It is run again after an infrastructure fault."""
+        return self._decorate(StepKind.QUERY, function, options, {"timeout"})
+
+    @overload
+    def mutation(self, function: F, /) -> F: ...
+    @overload
+    def mutation(
+        self, *, name: str | None = None, pool: str | None = None, timeout: Duration | None = None
+    ) -> Callable[[F], F]: ...
+    def mutation(self, *function: Function, **options: Any) -> Any:
+        """Register a step that takes a `Transaction` first, whose writes happen exactly once."""
+        return self._decorate(StepKind.MUTATION, function, options, {"timeout"})
+
+    def find(self, target: Function | str) -> Definition | None:
+        """The definition of a function or name. Another app's function is looked up by name."""
+        if found := self._by_function.get(target):
+            return found
+        name = name_of(target)
+        return self.workflows.get(name) or self.steps.get(name)
+
+    def require(self, target: Function | str) -> Definition:
+        if found := self.find(target):
+            return found
+        known = ", ".join(sorted([*self.workflows, *self.steps])) or "none"
+        raise UnknownFunction(
+            f"The app has no workflow or step named {name_of(target)!r:.300}. It has: {known:.600}."
+        )
+
+    def check_pool(self, name: str) -> str:
+        if not isinstance(name, str) or name not in self.pools:
+            raise DefinitionError(
+                f"The app has no pool named {name!r:.80}. It has: {', '.join(self.pools)}. "
+                "Declare it in App(pools=[...])."
+            )
+        return name
+
+    def policy(self, *settings: Retry | bool | None) -> Retry:
+        """The first setting that was made, from the most specific to the app's own."""
+        chosen = next((each for each in (*settings, self.retry) if each is not None), False)
+        if isinstance(chosen, Retry):
+            return chosen
+        return self.default_retry if chosen else ONCE
+
+    def validate(self) -> None:
+        """Resolve every annotation now, so that a mistake shows before a deploy."""
+        for definition in self._by_function.values():
+            definition.signature.prepare()
+
+    def _decorate(
+        self, kind: StepKind, bare: tuple[Function, ...], options: dict[str, Any], extra: set[str]
+    ) -> Any:
+        if unknown := set(options) - {"name", "pool"} - extra:
+            raise DefinitionError(f"@app.{kind} does not take {', '.join(sorted(unknown))}.")
+        # Annotations of a nested function may name classes that are local to its definer.
+        frame = sys._getframe(2)
+        namespace = None if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+
+        def register(function: Function) -> Function:
+            return self._register(kind, function, namespace, **options)
+
+        return register(*bare) if bare else register
+
+    def _register(
+        self,
+        kind: StepKind,
+        function: Function,
+        namespace: Mapping[str, Any] | None,
+        name: str | None = None,
+        retry: Retry | bool | None = None,
+        pool: str | None = None,
+        timeout: Duration | None = None,
+    ) -> Function:
+        if not inspect.isfunction(function):
+            raise DefinitionError(
+                f"@app.{kind} decorates a function, not {function!r:.80}. Give options by keyword."
+            )
+        name = check_name(function.__name__ if name is None else name, "A name")
+        if name in self.workflows or name in self.steps:
+            raise DefinitionError(f"{name!r} is registered twice. Give one of them name=.")
+        _check_shape(kind, name, function)
+        definition = Definition(
+            name,
+            kind,
+            function,
+            Signature(function, name, skip_first=kind in _FIRST_PARAMETER, namespace=namespace),
+            retry=check_retry(retry),
+            pool=None if pool is None else self.check_pool(pool),
+            timeout=None if timeout is None else check_timeout(timeout, f"The timeout of {name}"),
+        )
+        (self.workflows if kind is StepKind.WORKFLOW else self.steps)[name] = definition
+        self._by_function[function] = definition
+        setattr(function, _MARK, definition)
+        return function
+
+
+_FIRST_PARAMETER = {StepKind.WORKFLOW: "ctx: Context", StepKind.MUTATION: "tx: Transaction"}
+
+
+def _check_shape(kind: StepKind, name: str, function: Function) -> None:
+    if kind is StepKind.WORKFLOW and not inspect.iscoroutinefunction(function):
+        raise DefinitionError(f"Workflow {name} must be an `async def`.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise DefinitionError(f"Step {name} is a generator. Return a list instead.")
+    if kind in _FIRST_PARAMETER and not inspect.signature(function).parameters:
+        raise DefinitionError(f"The {kind} {name} must take `{_FIRST_PARAMETER[kind]}` first.")
+
+
+def definition_of(target: Function | str) -> Definition | None:
+    """The definition that a decorator last gave this function, in whichever app."""
+    found = getattr(target, _MARK, None)
+    return found if isinstance(found, Definition) else None
+
+
+def name_of(target: Function | str) -> str:
+    if isinstance(target, str):
+        return target
+    if found := definition_of(target):
+        return found.name
+    raise UnknownFunction(
+        f"{getattr(target, '__qualname__', target)!r:.80} is not a workflow or a step. Decorate "
+        "it with @app.workflow, @app.action, @app.query or @app.mutation, and pass it uncalled."
+    )
+
+
+def load_app(reference: str) -> App:
+    """Import `package.module:app`."""
+    module_name, _, attribute = reference.partition(":")
+    if not module_name or not attribute:
+        raise DefinitionError(f"Name the app as package.module:app, not {reference!r}.")
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise DefinitionError(
+            f"Cannot import {module_name}: {type(error).__name__}: {error}"
+        ) from error
+    app = getattr(module, attribute, None)
+    if not isinstance(app, App):
+        raise DefinitionError(f"{module_name} has no perdure.App named {attribute!r}.")
+    return app

@@ -1,0 +1,117 @@
+"""Turns a Python caller's arguments into the JSON of a request, refusing early what cannot work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, TypedDict
+
+from perdure.errors import InvalidRequest
+from perdure.model.clock import SECOND, Duration, instant, span, to_datetime
+from perdure.model.policies import Retry, check_retry
+from perdure.sdk.app import App, Definition, Function, definition_of, name_of
+from perdure.sdk.event import Event
+from perdure.values.codec import codec_for
+from perdure.values.tagged import MAX_INBOUND_BYTES, check_size, dumps, loads, tag
+
+
+class StartOptions(TypedDict, total=False):
+    id: str | None
+    on_complete: Function | str | None
+    context: Any
+    start_async: bool
+    create_only: bool
+    run_after: Duration | None
+    run_at: datetime | None
+    retention: Duration | None
+    retry: Retry | bool | None
+    pool: str | None
+    limit_key: str | None
+    max_parallelism: int | None
+
+
+def known(app: App | None, target: Function | str) -> Definition | None:
+    """The definition that the caller has at hand, if any. The deployment has the last word."""
+    return definition_of(target) or (app.find(target) if app is not None else None)
+
+
+def call(
+    app: App | None, target: Function | str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    name = name_of(target)
+    what = f"The arguments of {name}"
+    if (definition := known(app, target)) is None:
+        positional, named = _value(list(args), what), _value(kwargs, what)
+        return {"workflow": name, "args": positional, "kwargs": named}
+    return {
+        "workflow": name,
+        "bound_args": _within_limit(definition.signature.encode(args, kwargs), what),
+    }
+
+
+def start_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := options.keys() - StartOptions.__annotations__.keys():
+        raise TypeError(f"options() does not take {', '.join(sorted(unknown))}.")
+    if options.get("start_async") and options.get("create_only"):
+        raise InvalidRequest("Give start_async or create_only, not both.")
+    convert = {
+        "on_complete": lambda value, _: name_of(value),
+        "context": _value,
+        "run_after": _seconds,
+        "retention": _seconds,
+        "run_at": moment,
+        "retry": _retry,
+    }
+    return {
+        name: convert[name](value, name) if name in convert else value
+        for name, value in options.items()
+        if value is not None
+    }
+
+
+def event(
+    id: str | None,
+    name: Event[Any] | str | None,
+    value: Any,
+    error: str | BaseException | None,
+    event_id: str | None,
+    key: str | None,
+) -> dict[str, Any]:
+    what = "The event's value"
+    if isinstance(name, Event) and name.type is not Any and error is None:
+        value = _within_limit(codec_for(name.type).encode(value, what), what)
+    else:
+        value = _value(value, what)
+    text = None if error is None else str(error)
+    check_size(len(text or ""), MAX_INBOUND_BYTES, "The event's error")
+    name = name.name if isinstance(name, Event) else name
+    return {"id": id, "name": name, "value": value, "error": text, "event_id": event_id, "key": key}
+
+
+def moment(time: datetime, what: str) -> str:
+    return to_datetime(instant(time, what)).isoformat()
+
+
+def _seconds(duration: Duration, what: str) -> float:
+    return span(duration, what) / SECOND
+
+
+def _retry(retry: Retry | bool, _: str) -> dict[str, Any] | bool:
+    if not isinstance(checked := check_retry(retry), Retry):
+        return bool(checked)
+    ceiling = checked.max_backoff
+    return {
+        "max_attempts": checked.max_attempts,
+        "initial_backoff": _seconds(checked.initial_backoff, "initial_backoff"),
+        "base": checked.base,
+        "max_backoff": None if ceiling is None else _seconds(ceiling, "max_backoff"),
+    }
+
+
+def _value(value: Any, what: str) -> Any:
+    return _within_limit(dumps(tag(value, what)), what)
+
+
+def _within_limit(data: bytes, what: str) -> Any:
+    check_size(len(data), MAX_INBOUND_BYTES, what)
+    return loads(data)
