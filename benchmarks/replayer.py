@@ -19,7 +19,7 @@ from botocore.awsrequest import AWSResponse, HTTPHeaders
 
 from benchmarks.workloads import app
 from perdure.engine import snapshot
-from perdure.engine.turn.run_state import LiveRun
+from perdure.engine.turn.run_state import RunState
 from perdure.model.records import Workflow
 from perdure.model.topology import Deployment
 from perdure.replay.endings import Completed
@@ -37,14 +37,14 @@ class Replayer:
         deployment = Deployment("bench", "", "0", "table", "table", "table", "table", "", "", "")
         self._engine = Container(app, deployment, aws).engine
 
-    def from_wire(self) -> LiveRun:
-        return LiveRun(self._engine, snapshot.read(self._engine.db, self._workflow()))
+    def from_wire(self) -> RunState:
+        return RunState(self._engine, snapshot.read(self._engine.db, self._workflow()))
 
     def read_items(self) -> tuple[Workflow, list[Item]]:
         return self._workflow(), list(self._engine.db.pages({"TableName": "table"}))
 
-    def from_items(self, workflow: Workflow, items: list[Item]) -> LiveRun:
-        return LiveRun(self._engine, snapshot.assemble(workflow, map(journal_row, items)))
+    def from_items(self, workflow: Workflow, items: list[Item]) -> RunState:
+        return RunState(self._engine, snapshot.assemble(workflow, map(journal_row, items)))
 
     def _workflow(self) -> Workflow:
         return self._engine.workflow("any")
@@ -66,7 +66,7 @@ def main(folder: Path) -> dict[str, float]:
     return {"from_items": from_items, "from_wire": from_wire, "peak_megabytes": peak}
 
 
-def _seconds_per_step(replay: Callable[[], LiveRun]) -> float:
+def _seconds_per_step(replay: Callable[[], RunState]) -> float:
     began = time.process_time()
     run = replay()
     spent = time.process_time() - began

@@ -19,7 +19,7 @@ from perdure.client.remote import MAX_PAYLOAD_BYTES
 from perdure.engine.core import Engine
 from perdure.errors import PerdureError, Unavailable, ValueTooLarge
 from perdure.operations import registry
-from perdure.store.calling import Rejected
+from perdure.store.calling import PermanentAwsError
 from perdure.values.tagged import dumps
 from perdure_functions import http_request, openapi
 from perdure_functions.container import invocation
@@ -63,7 +63,7 @@ def _endpoint(
     def endpoint(**in_path: str) -> Response[str]:
         decoded = {name: unquote(text) for name, text in in_path.items()}
         parameters = http_request.parameters(route, request, decoded)
-        with suppress(Rejected):  # the operation meets the same refusal, and reports it
+        with suppress(PermanentAwsError):  # the operation meets the same refusal, and reports it
             engine.use_log_level()
         body = _fitting(partial(route.operation, engine), parameters, "limit" in route.parameters)
         if route.status == HTTPStatus.NO_CONTENT:

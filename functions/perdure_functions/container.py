@@ -12,14 +12,14 @@ from contextvars import ContextVar
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from perdure.engine.background.outbox import settle_spills
+from perdure.engine.background.outbox import settle_uploads
 from perdure.engine.core import Engine
 from perdure.errors import Unavailable
 from perdure.model.clock import Clock
 from perdure.model.topology import Deployment
 from perdure.sdk.app import App, load_app
 from perdure.store.aws import Aws
-from perdure.store.calling import Torn
+from perdure.store.calling import StaleRead
 from perdure.store.root import Store
 from perdure_functions.reporting import Reporter
 
@@ -65,8 +65,8 @@ def invocation(context: LambdaContext) -> Iterator[Engine]:
     container.engine.begin(context.get_remaining_time_in_millis())
     try:
         yield container.engine
-        with suppress(Unavailable, Torn):  # each spill's own row has it settled later
-            settle_spills(container.engine)
+        with suppress(Unavailable, StaleRead):  # each spill's own row has it settled later
+            settle_uploads(container.engine)
     finally:
         container.reporter.flush()
 

@@ -10,7 +10,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 import perdure
 from perdure.engine.core import Engine
 from perdure.engine.worker.worker import Worker
-from perdure.model.messages import Marker, Message, UnreadableMessage, Work
+from perdure.model.messages import Message, QueueProbe, UnreadableMessage, Work
 from perdure_functions import batch
 from perdure_functions.container import invocation
 
@@ -25,8 +25,8 @@ def _handle(engine: Engine, message: Message) -> None:
         case Work():
             engine.use_log_level(message.pool)
             Worker(engine, message, partial(_client, engine)).work()
-        case Marker():
-            engine.pools.marker_arrived(message)
+        case QueueProbe():
+            engine.pools.probe_arrived(message)
         case _:
             raise UnreadableMessage(f"{type(message).__name__} is not for a pool's queue.")
 

@@ -8,7 +8,7 @@ import pytest
 from perdure import App, State, StepKind, StepState
 from perdure.model import keys, messages, records
 from perdure.model.records import Step
-from perdure.store.calling import Rejected, Torn
+from perdure.store.calling import PermanentAwsError, StaleRead
 from perdure.store.models import SHAPES
 from perdure.testing import LocalRuntime
 from perdure.values import failures
@@ -31,32 +31,32 @@ ATTRIBUTES = {
         deadline=None event_id=None event_number=None child_id=None child_finishes=0 force=False
         echo_rank=None echo_at=0
     """,
-    records.Launch: """
+    records.RunInput: """
         run args seeds context=None on_complete=None retry=None pool=None limit_key=None depth=0
         root_run=None descendants=0 continuations=0 lineage=None number=-1
     """,
     records.LogPage: "run number entries",
     records.PlanRow: "run plan number=-2",
-    records.Letter: """
+    records.BufferedEvent: """
         inbox slot number name sent_at writer value=None error=None event_id=None
     """,
-    records.Ticket: "inbox slot workflow_id name number=None",
-    records.Receipt: "inbox slot",
-    records.Setback: """
+    records.EventToken: "inbox slot workflow_id name number=None",
+    records.DedupKey: "inbox slot",
+    records.RewindRecord: """
         inbox slot generation state action rewound_at finished_at=None error=None step_name=None
     """,
-    records.Finish: """
+    records.FinishOutbox: """
         scope slot due_at workflow_id name run generation state finished_at finishes=0
         graceful=False has_children=False error_type=None error_step=None parent_id=None
         parent_run=None parent_step=0 outcome=None
     """,
-    records.Retired: "scope slot due_at run issued=0 has_children=False",
-    records.Spill: "scope slot due_at owner workflow_id",
+    records.RetiredRun: "scope slot due_at run issued=0 has_children=False",
+    records.PendingUpload: "scope slot due_at owner workflow_id",
     records.PoolSettings: """
         scope slot max_parallelism=None was_reset=False log_level=None marker_sent_at=0
         drained_to=0
     """,
-    records.Gate: """
+    records.Limiter: """
         scope slot pool version='' holds='{}' waiting=0 served='' alarm_at=0 due_at=None
     """,
     records.Waiter: "scope slot run number limit_key=''",
@@ -65,9 +65,9 @@ ATTRIBUTES = {
 MESSAGES = {
     '"Wake","workflow_id":"w","step":1,"alarm":2': messages.Wake("w", 1, 2),
     '"Work","pool":"p","run":"r","number":1,"called":"k"': messages.Work("p", "r", 1, "k"),
-    '"Marker","pool":"p","sent_at":1': messages.Marker("p", 1),
+    '"Marker","pool":"p","sent_at":1': messages.QueueProbe("p", 1),
     '"Alarm","workflow_id":"w","at":1': messages.Alarm("w", 1),
-    '"Chore","scope":"s","slot":"t"': messages.Chore("s", "t"),
+    '"Chore","scope":"s","slot":"t"': messages.OutboxTask("s", "t"),
     '"Purge","workflow_id":"w"': messages.Purge("w"),
     '"Sweep","table":"t","shard":"0","until":1,"after":"a"': messages.Sweep("t", "0", 1, "a"),
 }
@@ -96,7 +96,7 @@ def test_keys_keep_their_prefixes():
     assert (keys.HOOK_PREFIX, keys.PATCH_PREFIX) == ("on_complete:", "patched:")
     limits = (keys.LIMIT_ALL, keys.LIMIT_PER_KEY, keys.LIMIT_RATE)
     assert limits == ("max_parallelism", "max_per_key", "rate")
-    assert (keys.LAUNCH_NUMBER, keys.PLAN_NUMBER, keys.page_number(1)) == (-1, -2, -11)
+    assert (keys.INPUT_NUMBER, keys.PLAN_NUMBER, keys.page_number(1)) == (-1, -2, -11)
 
 
 def _rebuilt(**record):
@@ -114,8 +114,8 @@ def test_a_stored_exception_keeps_the_enums_of_perdure_that_it_holds(member):
 
 
 def test_a_stored_exception_of_the_store_is_still_its_class():
-    assert type(_rebuilt(classes=[["perdure.store.calling", "Rejected"]])) is Rejected
-    assert type(_rebuilt(classes=[["perdure.store.calling", "Torn"]])) is Torn
+    assert type(_rebuilt(classes=[["perdure.store.calling", "Rejected"]])) is PermanentAwsError
+    assert type(_rebuilt(classes=[["perdure.store.calling", "Torn"]])) is StaleRead
 
 
 def test_a_site_is_a_checksum_of_the_lines_of_the_workflows_own_code():

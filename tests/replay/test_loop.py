@@ -9,7 +9,7 @@ import random
 import pytest
 
 from perdure import App
-from perdure.model.records import Launch, Step, Workflow
+from perdure.model.records import RunInput, Step, Workflow
 from perdure.replay.endings import Completed, Failed
 from perdure.replay.execution import Execution
 from perdure.replay.randomness import seeds_from
@@ -25,8 +25,8 @@ def execute(function):
     own.action(echo)
     own.workflow(name="flow")(function)
     workflow = Workflow("id", "flow", "running", "run", "inbox", "", "", 0)
-    launch = Launch("run", b"j{}", seeds_from("seed"))
-    execution = Execution(own, workflow, launch, packing.expand, print)
+    run_input = RunInput("run", b"j{}", seeds_from("seed"))
+    execution = Execution(own, workflow, run_input, packing.expand, print)
     execution.begin(1000)
     return execution
 

@@ -9,9 +9,9 @@ from perdure.model.records import (
     DELETING,
     DRAFT,
     POOL_KINDS,
-    Finish,
+    FinishOutbox,
     PoolSettings,
-    Retired,
+    RetiredRun,
     State,
     StepKind,
     Waiter,
@@ -41,7 +41,7 @@ def check_ending(world, workflow, release):
     is_same = isinstance(ending, Completed) and ending.result == mirror.load(workflow.result)
     require(is_same, f"{id} gave {mirror.value(workflow.result)}, but a cold replay {ending}")
     if workflow.name == "program":
-        args, values = mirror.value(journal.launch.args), mirror.value(workflow.result)["values"]
+        args, values = mirror.value(journal.run_input.args), mirror.value(workflow.result)["values"]
         is_allowed = all(programs.allows(args["node"], value) for value in values)
         require(is_allowed, f"{id} gave {values}, which no run without faults could")
 
@@ -55,7 +55,7 @@ def _excusable(world):
 
 def _replay(app, journal, load):
     workflow = journal.workflow
-    execution = Execution(app, workflow, journal.launch, load, lambda *_, **__: None)
+    execution = Execution(app, workflow, journal.run_input, load, lambda *_, **__: None)
     try:
         execution.journal.extend(journal.steps.values(), workflow.issued, workflow.steps)
         execution.replay(workflow, journal.entries, journal.steps)
@@ -68,7 +68,10 @@ def check_rest(world):
     """With no message or process left, all that is unfinished waits for an event or a far time."""
     mirror, require = world.mirror, world.scheduler.require
     for row in mirror.config.values():
-        require(not isinstance(row, Finish | Retired | Waiter), f"{name_of(row)} is left undone")
+        require(
+            not isinstance(row, FinishOutbox | RetiredRun | Waiter),
+            f"{name_of(row)} is left undone",
+        )
     for workflow in mirror.workflows.values():
         id, parent = workflow.id, mirror.owner(workflow.parent_run)
         require(workflow.state not in (DELETING, DRAFT), f"{id} is stuck as {workflow.state}")
@@ -121,8 +124,8 @@ def _why_stuck(world, workflow):
         if step.deadline is not None and not is_far(step.deadline, step):
             return f"{what} has a timer that nothing will ring"
         if step.kind == StepKind.EVENT and any(
-            letter.name == step.name and step.event_id in (None, letter.event_id)
-            for letter in mirror.letters(workflow)
+            event.name == step.name and step.event_id in (None, event.event_id)
+            for event in mirror.buffered_events(workflow)
         ):
             return f"{what} waits for an event that has come"
     return None

@@ -87,7 +87,7 @@ GUARDS = (
         0,
         (
             ("engine/lifecycle/events.py", ', "events_sent": workflow.events_sent}', "}"),
-            ("engine/lifecycle/events.py", "append(Create(letter))", "append(Put(letter))"),
+            ("engine/lifecycle/events.py", "append(Create(event))", "append(Put(event))"),
             ("engine/lifecycle/events.py", "import Check, Create,", "import Put, Check, Create,"),
         ),
     ),

@@ -11,7 +11,7 @@ from perdure.engine.worker.attempt import ProcessDied
 from perdure.errors import Unavailable
 from perdure.model import topology
 from perdure.model.clock import SECOND
-from perdure.store.calling import Refused, Torn
+from perdure.store.calling import StaleRead, WriteConflict
 from perdure_functions import complete, invoke, replay, step, sweep
 from perdure_functions.container import Container
 from tests.simulation.faults import Fault
@@ -22,7 +22,9 @@ _HANDLERS = {
     for module in (complete, invoke, replay, step, sweep)
 }
 # What a handler may raise when AWS or other writers keep getting in its way.
-_EXCUSES = tuple(f"{kind.__module__}.{kind.__name__}" for kind in (Unavailable, Torn, Refused))
+_EXCUSES = tuple(
+    f"{kind.__module__}.{kind.__name__}" for kind in (Unavailable, StaleRead, WriteConflict)
+)
 
 
 class Process:

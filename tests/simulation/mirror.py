@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from perdure.engine import snapshot
 from perdure.model import records
-from perdure.model.keys import LAUNCH_NUMBER
-from perdure.model.records import Letter, LogPage, Step
+from perdure.model.keys import INPUT_NUMBER
+from perdure.model.records import BufferedEvent, LogPage, Step
 from perdure.store.models import SHAPES, journal_row
 from perdure.store.payloads import is_pointer
 from perdure.store.writes import difference
@@ -13,13 +13,13 @@ from perdure.values import failures, packing
 from perdure.values.tagged import loads
 from tests.simulation.backend import LEDGER
 
-_EVENT_ROWS = {"letter": Letter, "id": records.Ticket, "key": records.Receipt}
+_EVENT_ROWS = {"letter": BufferedEvent, "id": records.EventToken, "key": records.DedupKey}
 _CONFIG_ROWS = {
-    "finish": records.Finish,
-    "retired": records.Retired,
-    "spill": records.Spill,
+    "finish": records.FinishOutbox,
+    "retired": records.RetiredRun,
+    "spill": records.PendingUpload,
     "pools": records.PoolSettings,
-    "gate": records.Gate,
+    "gate": records.Limiter,
 }
 _NOT_SHOWN = {"birth", "writer", "revision", "tail", "origin", "seeds", "version", "created_at"}
 
@@ -60,11 +60,13 @@ class Mirror:
     def steps(self, workflow):
         return [row for row in self.journals[workflow.run].values() if isinstance(row, Step)]
 
-    def launch(self, workflow):
-        return self.journals[workflow.run][LAUNCH_NUMBER]
+    def run_input(self, workflow):
+        return self.journals[workflow.run][INPUT_NUMBER]
 
-    def letters(self, workflow):
-        return [row for row in self.inboxes[workflow.inbox].values() if isinstance(row, Letter)]
+    def buffered_events(self, workflow):
+        return [
+            row for row in self.inboxes[workflow.inbox].values() if isinstance(row, BufferedEvent)
+        ]
 
     def order(self, workflow):
         pages = [row for row in self.journals[workflow.run].values() if isinstance(row, LogPage)]
@@ -104,7 +106,7 @@ def _record(table, item):
     if table == "workflows":
         kind = records.Workflow
     elif table == "events":
-        kind = _EVENT_ROWS.get(item["slot"]["S"].partition("#")[0], records.Setback)
+        kind = _EVENT_ROWS.get(item["slot"]["S"].partition("#")[0], records.RewindRecord)
     elif item["slot"]["S"].startswith("line#"):
         kind = records.Waiter
     else:

@@ -8,17 +8,17 @@ from perdure.model.records import (
     DELETING,
     FINISHED,
     POOL_KINDS,
-    Launch,
-    Letter,
+    BufferedEvent,
+    EventToken,
     LogPage,
     PlanRow,
     PoolSettings,
-    Setback,
+    RewindRecord,
+    RunInput,
     State,
     Step,
     StepKind,
     StepState,
-    Ticket,
     Workflow,
 )
 from tests.simulation import audit
@@ -45,7 +45,7 @@ class Monitor:
         self._posted_at = {}
         self.credits = Counter()  # what the ledger must hold
         self.finishes = set()
-        self.letters = Counter()
+        self.buffered_events = Counter()
 
     def on_commit(self, process, items):
         changes = self._mirror.apply(items)
@@ -60,11 +60,11 @@ class Monitor:
                     self._workflow(process, old, new)
                 case Step():
                     self._step(process, old, new)
-                case Launch() | LogPage() | PlanRow():
+                case RunInput() | LogPage() | PlanRow():
                     self._journal_row(old, new)
-                case Letter():
+                case BufferedEvent():
                     self._letter(old, new, changes)
-                case Setback() if new:
+                case RewindRecord() if new:
                     self._actions[new.inbox] = new.action
                 case PoolSettings(slot=pool, max_parallelism=0):
                     self._world.runs.paused_at.setdefault(pool, scheduler.now)
@@ -119,8 +119,8 @@ class Monitor:
         self._endings[workflow.id, workflow.finishes] = workflow.state
         self._require(workflow.hook_of is None, f"on_complete of {workflow.hook_of} failed")
         self.finishes.add((workflow.id, workflow.generation, workflow.state))
-        if (launch := mirror.launch(workflow)).on_complete == "settle":
-            context = mirror.value(launch.context)
+        if (run_input := mirror.run_input(workflow)).on_complete == "settle":
+            context = mirror.value(run_input.context)
             self.credits[hook_key(context, workflow.id, workflow.generation, workflow.state)] += 1
         audit.check_ending(self._world, workflow, process.release)
 
@@ -193,9 +193,9 @@ class Monitor:
         margin = world.weather.skew and world.weather.skew + _ALARM_LEAD
         early = timer.deadline - world.scheduler.now
         self._require(early <= margin, f"{name_of(timer)} rang {early} ms early")
-        for letter in self._mirror.letters(workflow) if timer.kind == StepKind.EVENT else ():
-            was_in_time = self._posted_at[letter.inbox, letter.number] < timer.deadline - margin
-            if letter.name == timer.name and was_in_time:
+        for event in self._mirror.buffered_events(workflow) if timer.kind == StepKind.EVENT else ():
+            was_in_time = self._posted_at[event.inbox, event.number] < timer.deadline - margin
+            if event.name == timer.name and was_in_time:
                 self._require(False, f"{name_of(timer)} timed out, though its event had come")
 
     def _letter(self, old, new, changes):
@@ -206,12 +206,12 @@ class Monitor:
             require(key not in self._posted_at, f"two events have the number {new.number}")
             # The margin is the longest that a transaction stays in flight.
             self._posted_at[key] = self._world.scheduler.now + 200
-            self.letters[value := mirror.value(new.value).partition("|")[0]] += 1
-            require(self.letters[value] == 1, f"the event {value} was stored twice")
+            self.buffered_events[value := mirror.value(new.value).partition("|")[0]] += 1
+            require(self.buffered_events[value] == 1, f"the event {value} was stored twice")
             is_open = workflow is not None and workflow.state not in (*FINISHED, DELETING)
             require(is_open, f"the event {value} was stored for a workflow that had ended")
             return
-        is_voided = any(isinstance(was, Ticket) and now is None for was, now in changes)
+        is_voided = any(isinstance(was, EventToken) and now is None for was, now in changes)
         if workflow is None or workflow.state == DELETING or is_voided:
             return
         steps = (now for _, now in changes if isinstance(now, Step))
@@ -223,6 +223,6 @@ class Monitor:
         if wait.run == workflow.run:
             is_logged = any(number == wait.number for number, _ in mirror.order(workflow))
             require(is_logged, f"{name_of(old)} was consumed but not delivered")
-        older = [each for each in mirror.letters(workflow) if each.number < old.number]
+        older = [each for each in mirror.buffered_events(workflow) if each.number < old.number]
         is_first = wait.event_id is not None or all(each.name != old.name for each in older)
         require(is_first, f"{name_of(old)} overtook an older event")

@@ -235,7 +235,7 @@ class Users:
             outcome = _UNKNOWN
             while outcome is _UNKNOWN and inbox == self._inbox(address):
                 outcome = self._try(self._client.send_event, **address, value=sent, key=value)
-        is_kept = outcome is not None or self._world.monitor.letters[value] == 1
+        is_kept = outcome is not None or self._world.monitor.buffered_events[value] == 1
         self._world.scheduler.require(is_kept, f"the event {value} was accepted but not stored")
 
     def _inbox(self, address):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from perdure.model.records import Workflow
 
 if TYPE_CHECKING:
-    from perdure.engine.turn.run_state import LiveRun
+    from perdure.engine.turn.run_state import RunState
 
 MAX_BYTES = 96 * 2**20
 
@@ -19,10 +19,10 @@ class Cache:
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.max_bytes = max_bytes
         self.bytes = 0
-        self._runs: dict[str, tuple[LiveRun, int]] = {}  # least recently used first
+        self._runs: dict[str, tuple[RunState, int]] = {}  # least recently used first
         self._lock = threading.RLock()
 
-    def take(self, workflow: Workflow) -> LiveRun | None:
+    def take(self, workflow: Workflow) -> RunState | None:
         run = self._remove(workflow.run)
         if run is None:
             return None
@@ -31,7 +31,7 @@ class Cache:
         run.discard()
         return None
 
-    def put(self, run: LiveRun) -> None:
+    def put(self, run: RunState) -> None:
         with self._lock:
             self.drop(run.workflow.run)
             self._runs[run.workflow.run] = (run, run.weight)
@@ -48,7 +48,7 @@ class Cache:
         for key in list(self._runs):
             self.drop(key)
 
-    def _remove(self, key: str) -> LiveRun | None:
+    def _remove(self, key: str) -> RunState | None:
         with self._lock:
             run, weight = self._runs.pop(key, (None, 0))
             self.bytes -= weight

@@ -16,7 +16,7 @@ from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import Workflow
 from perdure.model.telemetry import Telemetry
 from perdure.sdk.app import App
-from perdure.store.calling import Refused, Torn
+from perdure.store.calling import StaleRead, WriteConflict
 from perdure.store.queues import Delayed
 from perdure.store.root import Store
 from perdure.store.writes import Fields, Update, Write
@@ -57,13 +57,13 @@ class Engine:
     def token(self, bits: int = 64) -> str:
         return f"{self.entropy.getrandbits(bits):0{bits // 4}x}"
 
-    def persist(self, what: str, act: Callable[[], T]) -> T:
+    def retry_on_conflict(self, what: str, act: Callable[[], T]) -> T:
         """Read, decide and write, over again for as long as another writer gets in the way."""
         for attempt in range(_TRIES):
             self.store.caller.pause(max(attempt - 1, 0))
             try:
                 return act()
-            except (Refused, Torn) as error:
+            except (WriteConflict, StaleRead) as error:
                 reason = str(error)
             self.telemetry.log(logging.DEBUG, "trying again", what=what, reason=reason)
         raise Unavailable(f"Could not {what}, since others kept changing it. {reason}")
@@ -80,11 +80,11 @@ class Engine:
         return workflow
 
     def change(self, workflow: Workflow, changes: Fields, expect: Fields, *extra: Write) -> None:
-        """Update the workflow's row along with other writes. `Refused` if that did not happen."""
+        """Update the workflow's row along with other writes, or raise `WriteConflict`."""
         writer = self.token(48)
         try:
             self.db.write(Update(workflow, {**changes, "writer": writer}, expect=expect), *extra)
-        except Refused as refusal:
+        except WriteConflict as refusal:
             current = self.db.get(Workflow, workflow.id) if refusal.uncertain else None
             if current is None or current.writer != writer:
                 raise

@@ -8,7 +8,7 @@ from typing import Any
 from perdure.model import topology
 from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.keys import POOLS_SCOPE
-from perdure.model.messages import Marker
+from perdure.model.messages import QueueProbe
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import PoolSettings
 from perdure.sdk.app import App
@@ -19,8 +19,8 @@ _FRESH_FOR = 2 * SECOND
 # Every container reads this one key, and DynamoDB serves a key 3,000 times a second. So one that
 # is throttled there asks less often, and this allows for 180,000 containers.
 _FRESH_FOR_AT_MOST = MINUTE
-_MARKER_GAP = 30 * SECOND
-_MARKER_PRESUMED_LOST = 5 * MINUTE
+_PROBE_GAP = 30 * SECOND
+_PROBE_PRESUMED_LOST = 5 * MINUTE
 
 
 class Pools:
@@ -78,18 +78,18 @@ class Pools:
             if (known := self.settings(pool)).max_parallelism is not None or known.was_reset:
                 self.align_trigger(pool)
 
-    def ask_for_marker(self, pool: str, now: Millis) -> list[Marker]:
+    def ask_for_probe(self, pool: str, now: Millis) -> list[QueueProbe]:
         """A marker to send, unless the pool is paused or one is still on its way."""
         known = self.settings(pool)
         on_its_way = known.marker_sent_at > known.drained_to
-        gap = _MARKER_PRESUMED_LOST if on_its_way else _MARKER_GAP
+        gap = _PROBE_PRESUMED_LOST if on_its_way else _PROBE_GAP
         if self.limit(pool) == 0 or now < known.marker_sent_at + gap:
             return []
         won = self._update(pool, {"marker_sent_at": now}, marker_sent_at=known.marker_sent_at)
         self.refresh()
-        return [Marker(pool, now)] if won else []
+        return [QueueProbe(pool, now)] if won else []
 
-    def marker_arrived(self, marker: Marker) -> None:
+    def probe_arrived(self, marker: QueueProbe) -> None:
         self._update(marker.pool, {"drained_to": marker.sent_at}, drained_to=AtMost(marker.sent_at))
 
     def _update(self, pool: str, changes: dict[str, Any], **expect: Any) -> bool:

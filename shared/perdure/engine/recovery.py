@@ -19,8 +19,8 @@ from perdure.engine.rewind.plan import (
 )
 from perdure.engine.snapshot import Snapshot
 from perdure.engine.turn import first_turn, turn
-from perdure.engine.turn.deliver import Commit
-from perdure.engine.turn.run_state import LiveRun
+from perdure.engine.turn.deliver import Delivery
+from perdure.engine.turn.run_state import RunState
 from perdure.errors import NotResumable, Unavailable, WorkflowStillRunning
 from perdure.model.messages import Wake
 from perdure.model.records import ACTIVE, FINISHED, State, Step, Workflow
@@ -48,7 +48,7 @@ def resume(engine: Engine, id: str, force: bool, dry_run: bool) -> ResumePlan:
         keep = sorted(set(journal.steps).difference(numbers, plan.drop))
         return ResumePlan(keep=keep, rerun=numbers, discard=plan.drop)
 
-    return engine.persist(f"resume workflow {id}", attempt)
+    return engine.retry_on_conflict(f"resume workflow {id}", attempt)
 
 
 def restart(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> None:
@@ -57,7 +57,7 @@ def restart(engine: Engine, id: str, from_step: int | str | None, start_async: b
         plan, _ = _plan_restart(engine, journal, from_step, start_async)
         _rewind(engine, journal, plan, "restart")
 
-    engine.persist(f"restart workflow {id}", attempt)
+    engine.retry_on_conflict(f"restart workflow {id}", attempt)
     _get_going(engine, id, start_async)
 
 
@@ -70,7 +70,7 @@ def fork(engine: Engine, id: str, from_step: int | str | None, start_async: bool
         _, rewound = _plan_restart(engine, journal, from_step, start_async)
         return copy_journal(engine, rewound)
 
-    new_id = engine.persist(f"fork workflow {id}", attempt)
+    new_id = engine.retry_on_conflict(f"fork workflow {id}", attempt)
     _get_going(engine, new_id, start_async)
     return new_id
 
@@ -121,11 +121,11 @@ def _plan_restart(
 
 def _try_out(engine: Engine, journal: Snapshot) -> None:
     """Run the first turn in memory, and raise if it would fail."""
-    run, now = LiveRun(engine, journal), engine.clock.now()
+    run, now = RunState(engine, journal), engine.clock.now()
     try:
         run.execution.log = lambda *_, **__: None
         run.begin(now)
-        Commit(engine, run, now, is_trial=True).fill()
+        Delivery(engine, run, now, is_trial=True).fill()
         if isinstance(ending := run.execution.ending, Failed):
             first_turn.refuse_failure(journal.workflow.name, ending, "Nothing was changed.")
     finally:

@@ -10,7 +10,7 @@ HOOK_PREFIX = "on_complete:"
 
 # The steps table. Numbers from 0 are steps, and a run's other rows are below them.
 LAST_NUMBER = 2**31 - 1
-LAUNCH_NUMBER = -1
+INPUT_NUMBER = -1
 PLAN_NUMBER = -2
 FIRST_PAGE_NUMBER = -10
 PATCH_PREFIX = "patched:"  # of the name of the step that `ctx.patched` leaves

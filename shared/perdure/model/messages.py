@@ -29,7 +29,7 @@ class Work(NamedTuple):
     called: str | None = None
 
 
-class Marker(NamedTuple):
+class QueueProbe(NamedTuple):
     """A pool's queue: when this comes out, so has all that was queued before `sent_at`."""
 
     pool: str
@@ -43,7 +43,7 @@ class Alarm(NamedTuple):
     at: Millis
 
 
-class Chore(NamedTuple):
+class OutboxTask(NamedTuple):
     """Completion queue: do what the row with this key in the config table still owes."""
 
     scope: str
@@ -65,14 +65,14 @@ class Sweep(NamedTuple):
     after: str
 
 
-Message: TypeAlias = Wake | Work | Marker | Alarm | Chore | Purge | Sweep
+Message: TypeAlias = Wake | Work | QueueProbe | Alarm | OutboxTask | Purge | Sweep
 
 _KINDS: dict[str, type[Message]] = {
     keys.WAKE: Wake,
     keys.WORK: Work,
-    keys.QUEUE_PROBE: Marker,
+    keys.QUEUE_PROBE: QueueProbe,
     keys.ALARM: Alarm,
-    keys.OUTBOX_TASK: Chore,
+    keys.OUTBOX_TASK: OutboxTask,
     keys.PURGE: Purge,
     keys.SWEEP: Sweep,
 }

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from perdure.model.clock import SECOND, Millis
-from perdure.model.keys import LAUNCH_NUMBER, PATCH_PREFIX, PLAN_NUMBER
+from perdure.model.keys import INPUT_NUMBER, PATCH_PREFIX, PLAN_NUMBER
 from perdure.model.policies import DEFAULT_TIMEOUT
 
 FORMAT = 1
@@ -110,7 +110,7 @@ class Workflow(NamedTuple):
         return self.state not in (DRAFT, DELETING)
 
 
-class Launch(NamedTuple):
+class RunInput(NamedTuple):
     """Steps table. What a run was started with, kept off the row that every turn rewrites."""
 
     run: str
@@ -126,7 +126,7 @@ class Launch(NamedTuple):
     descendants: int = 0
     continuations: int = 0
     lineage: str | None = None  # JSON pairs of id and inbox: a fork's, then its originals'
-    number: int = LAUNCH_NUMBER
+    number: int = INPUT_NUMBER
 
 
 class Step(NamedTuple):
@@ -236,7 +236,7 @@ class PlanRow(NamedTuple):
     number: int = PLAN_NUMBER
 
 
-class Letter(NamedTuple):
+class BufferedEvent(NamedTuple):
     """Events table. A sent event. The turn that delivers it moves it to the wait's row."""
 
     inbox: str
@@ -250,7 +250,7 @@ class Letter(NamedTuple):
     event_id: str | None = None
 
 
-class Ticket(NamedTuple):
+class EventToken(NamedTuple):
     """Events table. An event id that was handed out; `number` is set once it has been sent."""
 
     inbox: str
@@ -260,14 +260,14 @@ class Ticket(NamedTuple):
     number: int | None = None
 
 
-class Receipt(NamedTuple):
+class DedupKey(NamedTuple):
     """Events table. A `send_event` key that has been used. Kept until the purge."""
 
     inbox: str
     slot: str
 
 
-class Setback(NamedTuple):
+class RewindRecord(NamedTuple):
     """Events table. How a workflow stood before a rewind. Kept until the purge."""
 
     inbox: str
@@ -281,7 +281,7 @@ class Setback(NamedTuple):
     step_name: str | None = None
 
 
-class Finish(NamedTuple):
+class FinishOutbox(NamedTuple):
     """Config table. What a finish still owes. Written with it, deleted by `complete`."""
 
     scope: str
@@ -304,7 +304,7 @@ class Finish(NamedTuple):
     outcome: Payload | None = None  # a copy for the parent, which outlives a cleanup
 
 
-class Retired(NamedTuple):
+class RetiredRun(NamedTuple):
     """Config table. A journal that continue_as_new left behind, until `complete` deletes it."""
 
     scope: str
@@ -315,7 +315,7 @@ class Retired(NamedTuple):
     has_children: bool = False
 
 
-class Spill(NamedTuple):
+class PendingUpload(NamedTuple):
     """Config table. An S3 object whose row may not have been written. Deleted once it is known."""
 
     scope: str
@@ -337,7 +337,7 @@ class PoolSettings(NamedTuple):
     drained_to: Millis = 0
 
 
-class Gate(NamedTuple):
+class Limiter(NamedTuple):
     """Config table. The leases on one limit. Deleted when nobody holds or awaits one."""
 
     scope: str

@@ -12,7 +12,7 @@ from perdure.store.queues import LOOK_AHEAD, MAX_DELAY, Delayed
 
 # How long a message may be overdue before anyone wonders whether it was lost.
 PATIENCE = MINUTE
-LONGEST_PATROL_GAP = 15 * MINUTE
+LONGEST_CHECK_GAP = 15 * MINUTE
 _ALARM_GRACE = 30 * SECOND
 
 
@@ -46,12 +46,12 @@ def next_check(step: Step, now: Millis) -> Millis:
     if step.sent_at is None:
         return step.not_before - LOOK_AHEAD
     if step.sent_at >= now:
-        return min(step.sent_at, now + LONGEST_PATROL_GAP) + PATIENCE
+        return min(step.sent_at, now + LONGEST_CHECK_GAP) + PATIENCE
     # The longer that a step has been in a backlog, the less often it is checked.
-    return now + min(max((now - step.sent_at) // 2, PATIENCE), LONGEST_PATROL_GAP)
+    return now + min(max((now - step.sent_at) // 2, PATIENCE), LONGEST_CHECK_GAP)
 
 
-def plan_patrol(
+def plan_step_check(
     planned: Millis | None, working: int, fresh: list[Step], now: Millis
 ) -> Millis | None:
     """`fresh` are those of the `working` pool steps that this commit queues or claims."""

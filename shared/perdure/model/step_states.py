@@ -12,7 +12,7 @@ from perdure.model.policies import (
     ONCE,
     Retry,
 )
-from perdure.model.records import Launch, Payload, Step, StepKind, StepState
+from perdure.model.records import Payload, RunInput, Step, StepKind, StepState
 from perdure.replay.commands import Call
 from perdure.sdk.app import App
 from perdure.store.queues import MAX_DELAY, Delayed
@@ -30,24 +30,24 @@ def retry_to_text(setting: Retry | bool | None, app: App) -> str | None:
     return None if setting is None else app.policy(setting).to_text()
 
 
-def configured(step: Step, call: Call, launch: Launch) -> Step:
+def configured(step: Step, call: Call, run_input: RunInput) -> Step:
     """A pool step under today's code: the call's settings, then its step's, then its workflow's."""
     app, workflow = call.execution.app, call.execution.definition
     own, target = call.options, call.definition
     assert target is not None and workflow is not None
-    started = None if launch.retry is None else Retry.from_text(launch.retry)
+    started = None if run_input.retry is None else Retry.from_text(run_input.retry)
     if workflow.kind is StepKind.WORKFLOW:
         policy = app.policy(own.retry, target.retry, started, workflow.retry)
-        pools = [own.pool, target.pool, launch.pool, workflow.pool]
+        pools = [own.pool, target.pool, run_input.pool, workflow.pool]
     else:  # a lone step: what it was started with is the call's own setting
-        policy, pools = app.policy(started, target.retry), [launch.pool, target.pool]
+        policy, pools = app.policy(started, target.retry), [run_input.pool, target.pool]
     pool = next((each for each in pools if each in app.pools), None)
     # An on_complete with no pool of its own must run even while the default pool is paused.
     is_inline = own.inline or (step.hook and pool is None)
     return step._replace(
         function=None if target.name == step.name else target.name,
         pool=INLINE_POOL if is_inline else pool or DEFAULT_POOL,
-        limit_key=own.limit_key or launch.limit_key,
+        limit_key=own.limit_key or run_input.limit_key,
         retry=policy.to_text() if step.kind == StepKind.ACTION and policy != ONCE else None,
         timeout=own.timeout or target.timeout or DEFAULT_TIMEOUT,
     )

@@ -19,7 +19,7 @@ from perdure.errors import InvalidRequest, Unavailable
 from perdure.model.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
 from perdure.operations.parameters import Name, StepReference
 from perdure.sdk.views import ResumePlan, Started
-from perdure.store.calling import Rejected
+from perdure.store.calling import PermanentAwsError
 
 MAX_MANY = 100
 LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
@@ -148,7 +148,10 @@ def configure(
         limits.limit_changed(engine, pool)
         try:
             engine.pools.align_trigger(pool)
-        except (Unavailable, Rejected) as error:  # it is stored, and every sweep tries again
+        except (
+            Unavailable,
+            PermanentAwsError,
+        ) as error:  # it is stored, and every sweep tries again
             engine.telemetry.log(logging.WARNING, "pool limit not applied", reason=str(error))
 
 

@@ -12,8 +12,8 @@ from perdure.model.policies import INLINE_POOL
 from perdure.model.records import (
     FINISHED,
     POOL_KINDS,
-    Launch,
     Payload,
+    RunInput,
     State,
     Step,
     StepKind,
@@ -41,15 +41,17 @@ class Describer:
     def error(self, payload: Payload | None) -> ErrorInfo | None:
         return None if payload is None else failures.describe(self._load(payload))
 
-    def status(self, workflow: Workflow, launch: Launch, open_steps: list[Step] | None) -> Status:
+    def status(
+        self, workflow: Workflow, run_input: RunInput, open_steps: list[Step] | None
+    ) -> Status:
         """A listing gives no `open_steps`."""
         in_progress = [self.step(workflow, step) for step in open_steps or ()]
         return Status(
             workflow.id,
             workflow.name,
             State(workflow.state),
-            self.value(launch.args),
-            self.value(launch.context),
+            self.value(run_input.args),
+            self.value(run_input.context),
             self.value(workflow.result),
             self.error(workflow.error),
             workflow.generation,

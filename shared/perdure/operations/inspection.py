@@ -10,8 +10,8 @@ from perdure.engine.core import Engine
 from perdure.engine.rewind import apply
 from perdure.model import topology
 from perdure.model.clock import SECOND, span, to_datetime
-from perdure.model.keys import LAUNCH_NUMBER, REWIND_PREFIX, all_with
-from perdure.model.records import Launch, Setback, State, Step, StepKind, Workflow
+from perdure.model.keys import INPUT_NUMBER, REWIND_PREFIX, all_with
+from perdure.model.records import RewindRecord, RunInput, State, Step, StepKind, Workflow
 from perdure.model.records import StepState as Stored
 from perdure.operations.describing import Describer, moment
 from perdure.operations.parameters import DEFAULT_PAGE, Limit, Name, Order, cursor_at, position_of
@@ -26,7 +26,7 @@ from perdure.sdk.views import (
     Status,
     StepInfo,
 )
-from perdure.store.calling import Torn
+from perdure.store.calling import StaleRead
 from perdure.store.database import batches
 from perdure.store.shards import HOOK_TROUBLE
 
@@ -44,16 +44,16 @@ def status(engine: Engine, id: Name) -> Status:
 
     def read() -> Status:
         workflow = engine.workflow(id)
-        if (launch := engine.db.get(Launch, workflow.run, LAUNCH_NUMBER)) is None:
-            raise Torn(f"The journal of {id} has no launch row.")
+        if (run_input := engine.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
+            raise StaleRead(f"The journal of {id} has no launch row.")
         steps: Iterable[Step] = ()
         if workflow.finished_at is None:
             numbers = (workflow.oldest_open, workflow.steps - 1)
             steps = engine.db.query(Step, workflow.run, numbers, where=_OPEN)
         awaited = islice((step for step in steps if step.ordinal is not None), MAX_IN_PROGRESS)
-        return Describer(engine).status(workflow, launch, list(awaited))
+        return Describer(engine).status(workflow, run_input, list(awaited))
 
-    return engine.persist(f"read workflow {id}", read)
+    return engine.retry_on_conflict(f"read workflow {id}", read)
 
 
 def result(engine: Engine, id: Name) -> Outcome:
@@ -64,7 +64,7 @@ def result(engine: Engine, id: Name) -> Outcome:
         outcome = describer.value(row.result), describer.error(row.error)
         return Outcome(row.name, State(row.state), *outcome)
 
-    return engine.persist(f"read workflow {id}", read)
+    return engine.retry_on_conflict(f"read workflow {id}", read)
 
 
 def list_workflows(
@@ -82,10 +82,10 @@ def list_workflows(
     def read() -> Page[Status]:
         states = None if state is None else [state]
         rows = list(islice(matching(engine, name, states, after, order, limit + 1), limit + 1))
-        launches = engine.db.get_many(Launch, [(row.run, LAUNCH_NUMBER) for row in rows[:limit]])
-        by_run, describer = {launch.run: launch for launch in launches}, Describer(engine)
+        inputs = engine.db.get_many(RunInput, [(row.run, INPUT_NUMBER) for row in rows[:limit]])
+        by_run, describer = {run_input.run: run_input for run_input in inputs}, Describer(engine)
         if len(by_run) != len(rows[:limit]):
-            raise Torn("A workflow was deleted or continued while it was being listed.")
+            raise StaleRead("A workflow was deleted or continued while it was being listed.")
         return _page(
             rows,
             limit,
@@ -94,7 +94,7 @@ def list_workflows(
             lambda row: cursor_at(row.birth, *listing),
         )
 
-    return engine.persist("list workflows", read)
+    return engine.retry_on_conflict("list workflows", read)
 
 
 def list_steps(
@@ -126,7 +126,7 @@ def list_steps(
             lambda step: cursor_at(str(step.number), *listing),
         )
 
-    return engine.persist(f"list the steps of workflow {id}", read)
+    return engine.retry_on_conflict(f"list the steps of workflow {id}", read)
 
 
 def list_completion_failures(
@@ -159,7 +159,7 @@ def history(engine: Engine, id: Name) -> list[HistoryEntry]:
             row.action,
             to_datetime(row.rewound_at),
         )
-        for row in engine.db.query(Setback, engine.workflow(id).inbox, all_with(REWIND_PREFIX))
+        for row in engine.db.query(RewindRecord, engine.workflow(id).inbox, all_with(REWIND_PREFIX))
     ]
 
 
@@ -168,10 +168,10 @@ def export(engine: Engine, id: Name) -> dict[str, Any]:
 
     def read() -> dict[str, Any]:
         journal = apply.read_as_settled(engine, engine.workflow(id))
-        rows = journal.workflow, journal.launch, journal.steps.values(), journal.entries
+        rows = journal.workflow, journal.run_input, journal.steps.values(), journal.entries
         return archive.dump(*rows, engine.payloads.load)
 
-    return engine.persist(f"export workflow {id}", read)
+    return engine.retry_on_conflict(f"export workflow {id}", read)
 
 
 def pools(engine: Engine) -> list[PoolStatus]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from perdure.errors import ErrorInfo, InvalidValue
-from perdure.model.records import FORMAT, Entry, Launch, Payload, Step, Workflow
+from perdure.model.records import FORMAT, Entry, Payload, RunInput, Step, Workflow
 from perdure.replay.arguments import digest_of
 from perdure.replay.endings import Blocked
 from perdure.replay.execution import Execution
@@ -21,7 +21,7 @@ _VALUE_FIELDS = ("args", "result", "error")
 
 def dump(
     workflow: Workflow,
-    launch: Launch,
+    run_input: RunInput,
     steps: Iterable[Step],
     entries: list[Entry],
     load: Callable[[Payload], bytes],
@@ -37,7 +37,7 @@ def dump(
     return {
         "format": FORMAT,
         "workflow": fields(workflow, _WORKFLOW_FIELDS),
-        "launch": fields(launch, ("args", "seeds", "continuations", "lineage")),
+        "launch": fields(run_input, ("args", "seeds", "continuations", "lineage")),
         "steps": [fields(step, (*_STEP_FIELDS, *_VALUE_FIELDS)) for step in steps],
         "order": [list(entry) for entry in entries],
     }
@@ -50,12 +50,12 @@ def replay(app: App, archive: Any) -> ErrorInfo | None:
             raise ValueError(f"format {archive['format']!r}")
         blank = {"run": "", "inbox": "", "origin": "", "birth": "", "created_at": 0}
         workflow = Workflow(**{**blank, **archive["workflow"]})
-        launch = Launch(**{"run": "", **_packed(archive["launch"])})
+        run_input = RunInput(**{"run": "", **_packed(archive["launch"])})
         steps = {step.number: step for step in map(_step, archive["steps"])}
         entries = [(int(number), int(at)) for number, at in archive["order"]]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InvalidValue(f"This is not a journal that Perdure exported ({error!r}).") from None
-    execution = Execution(app, workflow, launch, packing.expand, lambda *_, **__: None)
+    execution = Execution(app, workflow, run_input, packing.expand, lambda *_, **__: None)
     try:
         execution.journal.extend(steps.values(), workflow.issued, workflow.steps)
         begun = workflow if workflow.began_at else workflow._replace(began_at=0, frontier=True)

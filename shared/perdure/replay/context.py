@@ -72,7 +72,7 @@ class Context:
     @property
     def random(self) -> random.Random:
         """A generator that gives the same numbers on every replay. Not for secrets."""
-        return self._execution.chance.random
+        return self._execution.randomness.random
 
     @property
     def logger(self) -> WorkflowLogger:
@@ -85,7 +85,7 @@ class Context:
 
     def uuid4(self) -> uuid.UUID:
         self._execution.note_draw()
-        return self._execution.chance.uuid4()
+        return self._execution.randomness.uuid4()
 
     def options(
         self,

@@ -17,8 +17,8 @@ from perdure.model.policies import STEPS_WARNING
 from perdure.model.records import (
     CANCEL,
     Entry,
-    Launch,
     Payload,
+    RunInput,
     Step,
     StepKind,
     StepState,
@@ -32,10 +32,10 @@ from perdure.replay.context import Context
 from perdure.replay.endings import Blocked, Canceled, Completed, Continued, Ending, Failed, Halt
 from perdure.replay.loop import Loop
 from perdure.replay.outcomes import Load, Outcome, Raised
-from perdure.replay.randomness import Chance
+from perdure.replay.randomness import Randomness
 from perdure.replay.reuse.trail import Trail, current_trail
 from perdure.sdk.app import App
-from perdure.sdk.watchdog import Deadline, Overdue
+from perdure.sdk.watchdog import Deadline, DeadlineExceeded
 from perdure.values import failures
 
 Log = Callable[..., None]
@@ -47,13 +47,15 @@ _DISCARD_ROUNDS = 20
 class Execution:
     """Call `discard` when done: a dropped coroutine's `finally` would run on another's loop."""
 
-    def __init__(self, app: App, workflow: Workflow, launch: Launch, load: Load, log: Log) -> None:
+    def __init__(
+        self, app: App, workflow: Workflow, run_input: RunInput, load: Load, log: Log
+    ) -> None:
         self.app = app
         self.workflow_id = workflow.id
         self.name = workflow.name
         self.definition = app.find(workflow.name)
-        self.journal = journal.Journal(Arguments(self._load_for_code, launch.lineage))
-        self.chance = Chance(launch.seeds, self._note_roll)
+        self.journal = journal.Journal(Arguments(self._load_for_code, run_input.lineage))
+        self.randomness = Randomness(run_input.seeds, self._note_roll)
         self.blame = Blame()
         self.loop = Loop(self._start_timer, self.blame.handling)  # type: ignore[abstract]
         self.log = log
@@ -71,7 +73,7 @@ class Execution:
         self._drew_at = self._rolled_at = -1
         self._no_trail = Trail()  # for callbacks that were given a context of their own
         self._fault: Exception | None = None
-        self._launch = launch
+        self._input = run_input
         self._load = load
         self._patches: dict[str, bool] = {}
         self._deadline = Deadline(span(app.guard.busy, "busy") / SECOND)
@@ -79,7 +81,7 @@ class Execution:
 
     def begin(self, at: Millis) -> None:
         self.loop.now = self.latest = at
-        args = self._load(self._launch.args)
+        args = self._load(self._input.args)
         self.weight += weights.of_value(args)
         # An empty context, or the code would see the variables of whoever took the first turn.
         empty = contextvars.Context()
@@ -122,7 +124,7 @@ class Execution:
         try:
             with self._deadline:
                 return not call.wait.condition(call.decode(data))
-        except (Exception, Overdue):
+        except (Exception, DeadlineExceeded):
             return False
 
     def discard(self) -> None:
@@ -159,16 +161,16 @@ class Execution:
                 raise Halt
         if (trail := current_trail.get(self._no_trail)).youngest is not None:
             trail.catch_up()
-        if recorded is None or self.journal.spares.rows:
+        if recorded is None or self.journal.reusable.rows:
             call.site = self.loop.site()
-        if recorded is None and self.journal.spares.rows:
+        if recorded is None and self.journal.reusable.rows:
             recorded = self._adopt(call, trail)
         self.journal.assign(call, recorded, trail)
         call.position = self.position
         self.open[call.number] = self.touched[call.number] = call
         self.weight += weights.CALL
-        if self.journal.cursor >= self.chance.next_change:
-            self.chance.reach(self.journal.cursor)
+        if self.journal.cursor >= self.randomness.next_change:
+            self.randomness.reach(self.journal.cursor)
         return call
 
     def note_draw(self) -> None:
@@ -189,7 +191,7 @@ class Execution:
             found = self.journal.take_patch(marker, self.position)
             is_new = not found and self._at_frontier and self.journal.upcoming() is None
             (trail := current_trail.get(self._no_trail)).catch_up()
-            if is_new := is_new and not self.journal.spares.passed_without(marker, trail):
+            if is_new := is_new and not self.journal.reusable.passed_without(marker, trail):
                 call = self.new_call(StepKind.MARKER, marker, Options())
                 call.args = b"{}"
                 del self.open[self.issue(call).number]
@@ -229,7 +231,7 @@ class Execution:
             self._end(Completed(result))
         except Halt:
             return
-        except Overdue as error:
+        except DeadlineExceeded as error:
             self._stalled(error)
         except BaseException as error:
             if self.ending is None:
@@ -246,18 +248,18 @@ class Execution:
 
     def _continued(self, args: bytes) -> Ending:
         limit = self.app.guard.continuations
-        if self.has_waited or self._launch.continuations < limit:
+        if self.has_waited or self._input.continuations < limit:
             return Continued(args)
         what = f"continued as new {limit:,} times with no wait"
         return endings.runaway(self.workflow_id, what, "continuations")
 
     def _adopt(self, call: Call, trail: Trail) -> Step | None:
-        spares, draws = self.journal.spares, (self._drew_at, self._rolled_at)
-        spare = spares.take(call, trail)
-        if spare is None and (twin := spares.lookalike(call, trail, *draws)):
+        matcher, draws = self.journal.reusable, (self._drew_at, self._rolled_at)
+        step = matcher.take(call, trail)
+        if step is None and (twin := matcher.lookalike(call, trail, *draws)):
             self._diverged(twin, call, mismatches.DRIFT)
             raise Halt
-        return spare
+        return step
 
     def _enter(self, act: Callable[..., None], *args: object) -> None:
         """The only way into the workflow's code."""
@@ -265,7 +267,7 @@ class Execution:
         try:
             with self.loop, self._deadline:
                 act(*args)
-        except Overdue as error:
+        except DeadlineExceeded as error:
             self._stalled(error)
         self.blame.outside = None
         if (fault := self._fault) is not None:
@@ -376,7 +378,7 @@ class Execution:
         self.ending = endings.mismatch(self.workflow_id, reason, step)
         self.loop.halted = True
 
-    def _stalled(self, error: Overdue) -> None:
+    def _stalled(self, error: DeadlineExceeded) -> None:
         waiting = ((frame, frame.f_lineno) for frame in self.loop.suspended_frames())
         running = traceback.walk_tb(error.__traceback__)
         where = mismatches.own_lines(running) or mismatches.own_lines(waiting)

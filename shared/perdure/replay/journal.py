@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from perdure.model.records import Step
 from perdure.replay.arguments import Arguments
 from perdure.replay.commands import Call
-from perdure.replay.reuse.matcher import Spares
+from perdure.replay.reuse.matcher import Matcher
 from perdure.replay.reuse.trail import Trail
 
 
@@ -18,7 +18,7 @@ class Journal:
         self.cursor = 0  # calls made so far
         self.issued = 0  # calls known to have a row
         self.next_number = 0
-        self.spares = Spares(arguments)
+        self.reusable = Matcher(arguments)
         self._recorded: dict[int, Step] = {}
         self._arguments = arguments
 
@@ -28,7 +28,7 @@ class Journal:
             if step.ordinal is not None:
                 self._recorded[step.ordinal] = step
             else:
-                self.spares.add(step)
+                self.reusable.add(step)
 
     def upcoming(self) -> Step | None:
         """The next recorded call. The marker of a patch whose guard is gone is passed over."""
@@ -57,8 +57,8 @@ class Journal:
 
     def assign(self, call: Call, step: Step | None, trail: Trail) -> None:
         """Give the call its ordinal, its place, and the number of its row or else a new one."""
-        if self.spares.rows:
-            self.spares.note(call, trail, step)
+        if self.reusable.rows:
+            self.reusable.note(call, trail, step)
         call.ordinal = self.cursor
         self._advance()
         if step is not None:

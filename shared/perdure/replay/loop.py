@@ -19,7 +19,7 @@ from typing import Any, NoReturn, TypeVar
 
 from perdure.errors import NotDeterministic
 from perdure.replay.reuse.trail import Trail, current_trail
-from perdure.sdk.watchdog import Overdue
+from perdure.sdk.watchdog import DeadlineExceeded
 
 T = TypeVar("T")
 
@@ -236,7 +236,7 @@ class Loop(asyncio.AbstractEventLoop):
     def _forget(self, task: asyncio.Task[Any]) -> None:
         del self._tasks[task]
         # A task keeps any exception to itself, but an interruption is meant for the whole loop.
-        if isinstance(error := _exception_of(task), Overdue):
+        if isinstance(error := _exception_of(task), DeadlineExceeded):
             raise error
         if task._log_traceback:
             self.failed.append(task)

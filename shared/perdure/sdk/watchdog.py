@@ -19,7 +19,7 @@ _REPEAT = 1.0
 _SIGNAL: int | None = getattr(signal, "SIGUSR2", None)
 
 
-class Overdue(BaseException):
+class DeadlineExceeded(BaseException):
     """Raised in code that has had its time. Not an `Exception`, so that it is seldom caught."""
 
 
@@ -59,7 +59,7 @@ class Deadline:
         if self._thread == _MAIN and _SIGNAL is not None:
             signal.pthread_kill(self._thread, _SIGNAL)
         else:
-            _raise_in(self._thread, Overdue)
+            _raise_in(self._thread, DeadlineExceeded)
 
 
 class _Watch:
@@ -101,7 +101,7 @@ class _Watch:
         if frame is not None and frame.f_globals is globals():
             return  # the deadline is being left
         if any(each._signalled and each._thread == _MAIN for each in tuple(self.deadlines)):
-            raise Overdue
+            raise DeadlineExceeded
 
 
 def _raise_in(thread: int, error: type[BaseException] | None) -> None:

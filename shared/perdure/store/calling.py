@@ -38,7 +38,7 @@ _PASSING_REASONS = frozenset(
 )
 
 
-class Refused(Exception):
+class WriteConflict(Exception):
     """A condition failed. `positions` are those of the failed writes in their transaction.
 
     `uncertain` means that an earlier try got no answer: it may be what the condition tripped on.
@@ -50,7 +50,7 @@ class Refused(Exception):
         self.uncertain = uncertain
 
 
-class Rejected(Exception):
+class PermanentAwsError(Exception):
     """AWS will never accept this request: it is invalid or not allowed, or its target is gone."""
 
     def __init__(self, code: str, message: str) -> None:
@@ -58,7 +58,7 @@ class Rejected(Exception):
         self.code = code
 
 
-class Torn(Exception):
+class StaleRead(Exception):
     """What was read does not add up, because a write was under way. Read it again."""
 
 
@@ -90,8 +90,8 @@ class Caller:
             else:
                 assert isinstance(failure, ClientError)
                 if failed := _failed_conditions(failure):
-                    raise Refused(failed, uncertain) from None
-                raise Rejected(_code(failure), str(failure)) from failure
+                    raise WriteConflict(failed, uncertain) from None
+                raise PermanentAwsError(_code(failure), str(failure)) from failure
         raise Unavailable(f"{what} failed {ATTEMPTS} times: {failure}") from failure
 
     def pause(self, attempt: int) -> None:

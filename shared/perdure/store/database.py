@@ -9,10 +9,10 @@ from operator import and_
 from typing import Any, TypeVar
 
 from perdure.errors import Unavailable
-from perdure.model.records import Launch, LogPage, PlanRow, Step
+from perdure.model.records import LogPage, PlanRow, RunInput, Step
 from perdure.model.topology import Deployment
 from perdure.store import writes
-from perdure.store.calling import ATTEMPTS, Caller, Refused
+from perdure.store.calling import ATTEMPTS, Caller, WriteConflict
 from perdure.store.models import SHAPES, Item, journal_row
 from perdure.store.writes import Check, Fields, Foreign, Update, Write
 
@@ -68,7 +68,7 @@ class Database:
         items = self._items(kind, partition, between, descending, limit, where)
         return map(SHAPES[kind].from_item, items)
 
-    def journal(self, run: str) -> Iterator[Step | Launch | LogPage | PlanRow]:
+    def journal(self, run: str) -> Iterator[Step | RunInput | LogPage | PlanRow]:
         return map(journal_row, self._items(Step, run))
 
     def slots(self, kind: type[Any], partition: str) -> Iterator[writes.RowKey]:
@@ -77,7 +77,7 @@ class Database:
             yield writes.key(kind, partition, item["slot"]["S"])
 
     def write(self, *changes: Write) -> None:
-        """Make all the changes or none. Raises `Refused` if a condition fails."""
+        """Make all the changes or none. Raises `WriteConflict` if a condition fails."""
         rendered = [writes.render(change, self._deployment) for change in changes]
         if len(changes) == 1 and not isinstance(changes[0], Check | Foreign):
             action, request = rendered[0]
@@ -93,7 +93,7 @@ class Database:
         """As `write`, but say whether the conditions held."""
         try:
             self.write(*changes)
-        except Refused:
+        except WriteConflict:
             return False
         return True
 

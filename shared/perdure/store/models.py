@@ -116,14 +116,19 @@ class Shape(Generic[R]):
 
 _PLACES: dict[topology.Table, tuple[type[tuple[Any, ...]], ...]] = {
     topology.WORKFLOWS: (records.Workflow,),
-    topology.STEPS: (records.Step, records.Launch, records.LogPage, records.PlanRow),
-    topology.EVENTS: (records.Letter, records.Ticket, records.Receipt, records.Setback),
+    topology.STEPS: (records.Step, records.RunInput, records.LogPage, records.PlanRow),
+    topology.EVENTS: (
+        records.BufferedEvent,
+        records.EventToken,
+        records.DedupKey,
+        records.RewindRecord,
+    ),
     topology.CONFIG: (
-        records.Finish,
-        records.Retired,
-        records.Spill,
+        records.FinishOutbox,
+        records.RetiredRun,
+        records.PendingUpload,
         records.PoolSettings,
-        records.Gate,
+        records.Limiter,
         records.Waiter,
     ),
 }
@@ -132,10 +137,10 @@ SHAPES: dict[type[Any], Shape[Any]] = {
 }
 
 
-def journal_row(item: Item) -> records.Step | records.Launch | records.LogPage | records.PlanRow:
+def journal_row(item: Item) -> records.Step | records.RunInput | records.LogPage | records.PlanRow:
     """An item of the steps table, whose number says what it is."""
     kind: type[Any] = records.Step
     if (number := item["number"]["N"])[0] == "-":
-        special = {keys.LAUNCH_NUMBER: records.Launch, keys.PLAN_NUMBER: records.PlanRow}
+        special = {keys.INPUT_NUMBER: records.RunInput, keys.PLAN_NUMBER: records.PlanRow}
         kind = special.get(int(number), records.LogPage)
     return SHAPES[kind].from_item(item)  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 """Values in rows: compressed when that pays, and in S3 when large.
 
-An object is kept under its owner's prefix, and goes when the owner does. A `Spill` row is written
-first, so that an object whose own row never follows is found and deleted too.
+An object is kept under its owner's prefix, and goes when the owner does. A `PendingUpload` row is
+written first, so that an object whose own row never follows is found and deleted too.
 """
 
 from __future__ import annotations
@@ -10,9 +10,9 @@ from collections.abc import Iterable
 
 from perdure.model.clock import HOUR
 from perdure.model.keys import PAYLOAD_PREFIX, UPLOAD_SCOPE
-from perdure.model.records import Payload, Spill
+from perdure.model.records import Payload, PendingUpload
 from perdure.model.topology import REPLY_PREFIX
-from perdure.store.calling import Caller, Rejected, Torn
+from perdure.store.calling import Caller, PermanentAwsError, StaleRead
 from perdure.store.database import Database, batches
 from perdure.store.writes import Put
 from perdure.values import packing
@@ -30,8 +30,8 @@ def is_pointer(payload: Payload | None) -> bool:
     return payload is not None and payload.startswith(_POINTER)
 
 
-def pointer_of(spill: Spill) -> Payload:
-    return _POINTER + spill.slot.encode()
+def pointer_of(upload: PendingUpload) -> Payload:
+    return _POINTER + upload.slot.encode()
 
 
 class Payloads:
@@ -39,7 +39,7 @@ class Payloads:
         self._bucket = bucket
         self._caller = caller
         self._database = database
-        self.unsettled: list[Spill] = []
+        self.unsettled: list[PendingUpload] = []
 
     def pack(self, data: bytes, owner: str, workflow_id: str, limit: int = INLINE_BYTES) -> Payload:
         packed = packing.compress(data)
@@ -47,13 +47,13 @@ class Payloads:
             return packed
         name = self._fresh_name()
         due_at = self._caller.clock.now() + HOUR  # by when its writer is surely gone
-        spill = Spill(
+        upload = PendingUpload(
             UPLOAD_SCOPE + name, f"{PAYLOAD_PREFIX}{owner}/{name}", due_at, owner, workflow_id
         )
-        self._database.write(Put(spill))
-        self._caller.call("s3", "put_object", Bucket=self._bucket, Key=spill.slot, Body=packed)
-        self.unsettled.append(spill)
-        return pointer_of(spill)
+        self._database.write(Put(upload))
+        self._caller.call("s3", "put_object", Bucket=self._bucket, Key=upload.slot, Body=packed)
+        self.unsettled.append(upload)
+        return pointer_of(upload)
 
     def load(self, payload: Payload) -> bytes:
         if payload[0] != _POINTER[0]:
@@ -66,9 +66,9 @@ class Payloads:
 
         try:
             return packing.expand(self._caller.retrying(download, "s3 get_object"))
-        except Rejected as error:
+        except PermanentAwsError as error:
             if error.code == "NoSuchKey":
-                raise Torn(f"The payload {key} is gone.") from None
+                raise StaleRead(f"The payload {key} is gone.") from None
             raise
 
     def copy(self, payload: Payload | None, owner: str, workflow_id: str) -> Payload | None:
@@ -99,7 +99,9 @@ class Payloads:
             listed = {"Objects": [{"Key": key} for key in batch], "Quiet": True}
             response = self._caller.call("s3", "delete_objects", Bucket=self._bucket, Delete=listed)
             if errors := response.get("Errors"):
-                raise Torn(f"S3 did not delete {errors[0].get('Key')}: {errors[0].get('Code')}")
+                raise StaleRead(
+                    f"S3 did not delete {errors[0].get('Key')}: {errors[0].get('Code')}"
+                )
 
     def _fresh_name(self) -> str:
         return f"{self._caller.entropy.getrandbits(128):032x}"

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from perdure.errors import Unavailable
 from perdure.model import messages, topology
 from perdure.model.clock import MINUTE, SECOND, Millis
-from perdure.model.messages import Alarm, Marker, Message, Wake, Work
-from perdure.store.calling import ATTEMPTS, Caller, Rejected
+from perdure.model.messages import Alarm, Message, QueueProbe, Wake, Work
+from perdure.store.calling import ATTEMPTS, Caller, PermanentAwsError
 from perdure.store.database import batches
 
 MAX_DELAY = 15 * MINUTE
@@ -41,7 +41,7 @@ class Queues:
             for batch in batches(entries, _BATCH):
                 try:
                     self._send_batch(queue, batch)
-                except (Unavailable, Rejected) as error:
+                except (Unavailable, PermanentAwsError) as error:
                     problems.append(f"{queue}: {error}")
         return problems
 
@@ -74,6 +74,6 @@ class Queues:
 def _queue_of(message: Message) -> str:
     if isinstance(message, Wake):
         return topology.REPLAY_QUEUE.name
-    if isinstance(message, Work | Marker):
+    if isinstance(message, Work | QueueProbe):
         return topology.pool_queue(message.pool).name
     return topology.COMPLETION_QUEUE.name

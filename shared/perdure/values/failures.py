@@ -41,6 +41,9 @@ _MOVED = {
     ("perdure.records", "State"): ("perdure.model.records", "State"),
     ("perdure.records", "StepKind"): ("perdure.model.records", "StepKind"),
     ("perdure.records", "StepState"): ("perdure.model.records", "StepState"),
+    ("perdure.store.calling", "Refused"): ("perdure.store.calling", "WriteConflict"),
+    ("perdure.store.calling", "Rejected"): ("perdure.store.calling", "PermanentAwsError"),
+    ("perdure.store.calling", "Torn"): ("perdure.store.calling", "StaleRead"),
 }
 
 

@@ -11,8 +11,8 @@ from perdure.engine.turn import children
 from perdure.engine.worker import limits
 from perdure.model.clock import SECOND, to_datetime
 from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE
-from perdure.model.messages import Alarm, Chore, Message, Purge, Sweep, UnreadableMessage, Wake
-from perdure.model.records import DELETING, Finish, Retired, Spill, Workflow
+from perdure.model.messages import Alarm, Message, OutboxTask, Purge, Sweep, UnreadableMessage, Wake
+from perdure.model.records import DELETING, FinishOutbox, PendingUpload, RetiredRun, Workflow
 from perdure.store import payloads
 from perdure.store.writes import Delete
 
@@ -29,35 +29,37 @@ def handle(engine: Engine, message: Message) -> None:
                 delete.purge(engine, workflow)
         case Sweep():
             sweeper.sweep_shard(engine, message)
-        case Chore():
-            if not engine.persist(f"do the chore {message.scope}", partial(_do, engine, message)):
+        case OutboxTask():
+            if not engine.retry_on_conflict(
+                f"do the chore {message.scope}", partial(_do, engine, message)
+            ):
                 engine.send([message])
         case _:
             raise UnreadableMessage(f"{type(message).__name__} is not for the completion queue.")
 
 
-def settle_spills(engine: Engine) -> None:
+def settle_uploads(engine: Engine) -> None:
     """At the end of an invocation, if it is known what became of all its writes."""
     if not engine.store.caller.unanswered:
         while engine.payloads.unsettled:
             _settle(engine, engine.payloads.unsettled.pop())
 
 
-def _do(engine: Engine, chore: Chore) -> bool:
+def _do(engine: Engine, task: OutboxTask) -> bool:
     """False if time ran out first."""
-    key = (chore.scope, chore.slot)
-    if chore.scope.startswith(FINISH_SCOPE):
-        return (finish := engine.db.get(Finish, *key)) is None or _complete(engine, finish)
-    if chore.scope.startswith(RETIRED_SCOPE):
-        return (old := engine.db.get(Retired, *key)) is None or delete.purge_retired(engine, old)
-    if chore.scope.startswith(LIMITER_SCOPE):
-        limits.tend(engine, chore.scope)
-    elif (spill := engine.db.get(Spill, *key)) is not None:
-        _settle(engine, spill)
+    key = (task.scope, task.slot)
+    if task.scope.startswith(FINISH_SCOPE):
+        return (finish := engine.db.get(FinishOutbox, *key)) is None or _complete(engine, finish)
+    if task.scope.startswith(RETIRED_SCOPE):
+        return (old := engine.db.get(RetiredRun, *key)) is None or delete.purge_retired(engine, old)
+    if task.scope.startswith(LIMITER_SCOPE):
+        limits.tend(engine, task.scope)
+    elif (upload := engine.db.get(PendingUpload, *key)) is not None:
+        _settle(engine, upload)
     return True
 
 
-def _complete(engine: Engine, finish: Finish) -> bool:
+def _complete(engine: Engine, finish: FinishOutbox) -> bool:
     if finish.parent_id is not None:
         children.answer(engine, finish)
     if finish.has_children:
@@ -84,16 +86,16 @@ def _complete(engine: Engine, finish: Finish) -> bool:
     return True
 
 
-def _settle(engine: Engine, spill: Spill) -> None:
+def _settle(engine: Engine, upload: PendingUpload) -> None:
     """Delete the object unless its owner is there to delete it later."""
-    pointer = payloads.pointer_of(spill)
-    if spill.owner.startswith(FINISH_SCOPE):
-        finish = engine.db.get(Finish, spill.owner, ONLY_SLOT)
+    pointer = payloads.pointer_of(upload)
+    if upload.owner.startswith(FINISH_SCOPE):
+        finish = engine.db.get(FinishOutbox, upload.owner, ONLY_SLOT)
         is_owned = finish is not None and finish.outcome == pointer
     else:
-        owner = engine.db.get(Workflow, spill.workflow_id)
+        owner = engine.db.get(Workflow, upload.workflow_id)
         keys = () if owner is None or owner.state == DELETING else (owner.run, owner.inbox)
-        is_owned = spill.owner in keys
+        is_owned = upload.owner in keys
     if not is_owned:
         engine.payloads.discard([pointer])
-    engine.db.write(Delete(spill))
+    engine.db.write(Delete(upload))

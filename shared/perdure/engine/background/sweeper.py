@@ -11,9 +11,9 @@ from perdure.engine.turn.turn import release_stamp
 from perdure.errors import Unavailable
 from perdure.model import topology
 from perdure.model.clock import HOUR, MINUTE, SECOND
-from perdure.model.messages import Chore, Sweep, Wake
+from perdure.model.messages import OutboxTask, Sweep, Wake
 from perdure.model.telemetry import Metric
-from perdure.store.calling import Rejected
+from perdure.store.calling import PermanentAwsError
 
 # More than this from one shard is handed on by message, so no one invocation limits the sweep.
 _SLICE = 200
@@ -38,7 +38,7 @@ def sweep(engine: Engine) -> None:
     engine.telemetry.measure(Metric.SWEEPS)
     try:
         engine.pools.align_triggers()
-    except (Unavailable, Rejected) as error:
+    except (Unavailable, PermanentAwsError) as error:
         engine.telemetry.log(logging.WARNING, "pool limit not applied", reason=str(error))
 
 
@@ -49,5 +49,5 @@ def sweep_shard(engine: Engine, part: Sweep) -> None:
     if len(found) == _SLICE:
         engine.send([Sweep(part.table, part.shard, part.until, found[-1].position)])
     engine.send(
-        Wake(row.key[0]) if table is topology.WORKFLOWS else Chore(*row.key) for row in found
+        Wake(row.key[0]) if table is topology.WORKFLOWS else OutboxTask(*row.key) for row in found
     )

@@ -13,11 +13,11 @@ from functools import partial
 from perdure.engine.core import Engine, generation_fence
 from perdure.engine.lifecycle import finish, tree
 from perdure.errors import Unavailable, WorkflowNotRunning
-from perdure.model.keys import LAUNCH_NUMBER
+from perdure.model.keys import INPUT_NUMBER
 from perdure.model.messages import Wake
-from perdure.model.records import FINISHED, Launch, State, Step, StepState, Workflow
+from perdure.model.records import FINISHED, RunInput, State, Step, StepState, Workflow
 from perdure.replay.endings import Canceled
-from perdure.store.calling import Refused, Torn
+from perdure.store.calling import StaleRead, WriteConflict
 from perdure.store.writes import Check, Update, Write, difference
 
 
@@ -30,14 +30,14 @@ def cancel(engine: Engine, id: str, graceful: bool) -> None:
             )
         return stop(engine, workflow, graceful)
 
-    stopped = engine.persist(f"cancel workflow {id}", attempt)
+    stopped = engine.retry_on_conflict(f"cancel workflow {id}", attempt)
     if stopped.state == State.CANCELED:
-        with contextlib.suppress(Torn, Unavailable):  # its finish row owes the same
+        with contextlib.suppress(StaleRead, Unavailable):  # its finish row owes the same
             stop_descendants(engine, stopped, graceful)
 
 
 def stop(engine: Engine, workflow: Workflow, graceful: bool, *fences: Write) -> Workflow:
-    """Cancel an unfinished workflow, and return its row. `Refused` if that has changed."""
+    """Cancel an unfinished workflow, and return its row. `WriteConflict` if that has changed."""
     expect = {**generation_fence(workflow), "state": workflow.state}
     # Code that has not begun has nothing to clean up, and blocked code cannot.
     if graceful and workflow.state == State.RUNNING and workflow.began_at is not None:
@@ -46,9 +46,9 @@ def stop(engine: Engine, workflow: Workflow, graceful: bool, *fences: Write) -> 
             engine.db.write(Update(workflow, changes, {"wakes": 1}, expect), *fences)
             engine.send([Wake(workflow.id)])
         return workflow
-    if (launch := engine.db.get(Launch, workflow.run, LAUNCH_NUMBER)) is None:
-        raise Torn(f"The journal of {workflow.id} has no launch row.")
-    end = finish.finish(engine, workflow, launch, Canceled(graceful))
+    if (run_input := engine.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
+        raise StaleRead(f"The journal of {workflow.id} has no launch row.")
+    end = finish.finish(engine, workflow, run_input, Canceled(graceful))
     # A cancel does not wait for a quiet moment, so a turn may have set these since the read.
     racing = {"due_at": end.workflow.due_at, "patrol_at": None, "alarm_at": None}
     expect.update(has_children=workflow.has_children, retention=workflow.retention)
@@ -73,7 +73,7 @@ def release_children(engine: Engine, ended: Workflow, graceful: bool) -> bool:
             return False
         if step.number in numbers:
             act = partial(_stop_child, engine, ended, step, graceful)
-            engine.persist(f"cancel workflow {step.child_id}", act)
+            engine.retry_on_conflict(f"cancel workflow {step.child_id}", act)
     return True
 
 
@@ -90,7 +90,7 @@ def stop_descendants(engine: Engine, root: Workflow, graceful: bool) -> bool:
                 return False
             if step.state != StepState.COMPLETED:
                 act = partial(_stop_child, engine, parent, step, graceful)
-                child = engine.persist(f"cancel workflow {step.child_id}", act)
+                child = engine.retry_on_conflict(f"cancel workflow {step.child_id}", act)
                 # A failed child has left its own children running, in case it is resumed.
                 if child is not None and child.state in (State.FAILED, State.CANCELED):
                     parents.append(child)
@@ -103,7 +103,7 @@ def _stop_child(engine: Engine, parent: Workflow, step: Step, graceful: bool) ->
         return child
     try:
         return stop(engine, child, graceful, Check(parent, generation_fence(parent)))
-    except Refused:
+    except WriteConflict:
         if _unchanged(engine, parent) is None:
             return None
         raise

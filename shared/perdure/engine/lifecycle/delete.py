@@ -14,8 +14,17 @@ from perdure.engine.lifecycle import tree
 from perdure.engine.lifecycle.finish import finish_row
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.keys import ONLY_SLOT, RETIRED_SCOPE
-from perdure.model.messages import Chore, Message, Purge, Wake
-from perdure.model.records import DELETING, DRAFT, FINISHED, Letter, Retired, State, Step, Workflow
+from perdure.model.messages import Message, OutboxTask, Purge, Wake
+from perdure.model.records import (
+    DELETING,
+    DRAFT,
+    FINISHED,
+    BufferedEvent,
+    RetiredRun,
+    State,
+    Step,
+    Workflow,
+)
 from perdure.replay.endings import Canceled
 from perdure.store.database import batches
 from perdure.store.writes import Create, Delete, Update, Write
@@ -31,12 +40,12 @@ def cleanup(engine: Engine, id: str, force: bool) -> bool:
             return workflow
         if workflow.state == DRAFT or not (force or workflow.state in FINISHED):
             return None
-        _doom(engine, workflow, tell_parent=True)
+        _mark_deleting(engine, workflow, tell_parent=True)
         return workflow
 
-    if (doomed := engine.persist(f"clean up workflow {id}", attempt)) is not None:
-        purge(engine, doomed)
-    return doomed is not None
+    if (marked := engine.retry_on_conflict(f"clean up workflow {id}", attempt)) is not None:
+        purge(engine, marked)
+    return marked is not None
 
 
 def tend(engine: Engine, workflow: Workflow) -> None:
@@ -48,44 +57,48 @@ def tend(engine: Engine, workflow: Workflow) -> None:
         engine.db.attempt(Update(workflow, {"due_at": None}, expect=expect))
     elif workflow.due_at <= engine.clock.now():
         if workflow.state != DELETING:
-            _doom(engine, workflow, expired=True)
+            _mark_deleting(engine, workflow, expired=True)
         engine.send([Purge(workflow.id)])
 
 
-def doom_child(engine: Engine, step: Step, *fences: Write) -> None:
+def delete_child(engine: Engine, step: Step, *fences: Write) -> None:
     """Start deleting the step's child, if it has one."""
-    if (child := _doom_child(engine, step, *fences)) is not None:
+    if (child := _mark_child_deleting(engine, step, *fences)) is not None:
         engine.send([Purge(child.id)])
 
 
-def purge(engine: Engine, doomed: Workflow) -> bool:
+def purge(engine: Engine, marked: Workflow) -> bool:
     """Delete a doomed workflow and its descendants. False if a message has to finish the job."""
-    todo = deque([doomed])
+    todo = deque([marked])
     while todo and engine.has_time():
-        if engine.persist(f"delete workflow {todo[0].id}", partial(_purge_first, engine, todo)):
+        if engine.retry_on_conflict(
+            f"delete workflow {todo[0].id}", partial(_purge_first, engine, todo)
+        ):
             todo.popleft()
     engine.send(Purge(workflow.id) for workflow in todo)
     return not todo
 
 
-def retirement(workflow: Workflow, now: Millis) -> Retired:
+def retirement(workflow: Workflow, now: Millis) -> RetiredRun:
     """The row that has a journal deleted after `continue_as_new`."""
     key = (RETIRED_SCOPE + workflow.run, ONLY_SLOT)
-    return Retired(*key, now + _RETRY_AFTER, workflow.run, workflow.issued, workflow.has_children)
+    return RetiredRun(
+        *key, now + _RETRY_AFTER, workflow.run, workflow.issued, workflow.has_children
+    )
 
 
-def purge_retired(engine: Engine, retired: Retired) -> bool:
-    doomed: deque[Workflow] = deque()
+def purge_retired(engine: Engine, retired: RetiredRun) -> bool:
+    marked: deque[Workflow] = deque()
     try:
-        is_done = _purge_journal(engine, retired, doomed)
+        is_done = _purge_journal(engine, retired, marked)
     finally:
-        engine.send(Purge(child.id) for child in doomed)
+        engine.send(Purge(child.id) for child in marked)
     if is_done:
         engine.db.write(Delete(retired))
     return is_done
 
 
-def _doom(
+def _mark_deleting(
     engine: Engine,
     workflow: Workflow,
     *fences: Write,
@@ -99,7 +112,7 @@ def _doom(
         ended = workflow._replace(generation=generation, has_children=False)
         finish = finish_row(engine, ended, Canceled(graceful=False), None)
         writes.append(Create(finish))
-        messages.append(Chore(finish.scope, finish.slot))
+        messages.append(OutboxTask(finish.scope, finish.slot))
     changes = {"state": DELETING, "generation": generation, "due_at": due_at, "expired": expired}
     engine.change(
         workflow, changes, {**generation_fence(workflow), "state": workflow.state}, *writes
@@ -107,7 +120,7 @@ def _doom(
     engine.send(messages)
 
 
-def _doom_child(
+def _mark_child_deleting(
     engine: Engine, step: Step, *fences: Write, expired: bool = False
 ) -> Workflow | None:
     if (child := tree.child_of(engine, step)) is None:
@@ -115,7 +128,7 @@ def _doom_child(
     if expired and child.state == State.RUNNING and child.began_at is not None:
         _orphan(engine, child)
         return None
-    _doom(engine, child, *fences, expired=expired)
+    _mark_deleting(engine, child, *fences, expired=expired)
     return child
 
 
@@ -134,7 +147,7 @@ def _purge_first(engine: Engine, todo: deque[Workflow]) -> bool:
         return True
     if not _purge_journal(engine, workflow, todo):
         return False
-    for batch in batches(engine.db.slots(Letter, workflow.inbox), _ROWS_BETWEEN_TIME_CHECKS):
+    for batch in batches(engine.db.slots(BufferedEvent, workflow.inbox), _ROWS_BETWEEN_TIME_CHECKS):
         engine.db.delete_all(batch)
         if not engine.has_time():
             return False
@@ -143,16 +156,18 @@ def _purge_first(engine: Engine, todo: deque[Workflow]) -> bool:
     return True
 
 
-def _purge_journal(engine: Engine, owner: Workflow | Retired, doomed: deque[Workflow]) -> bool:
+def _purge_journal(engine: Engine, owner: Workflow | RetiredRun, marked: deque[Workflow]) -> bool:
     """The children are doomed before any row goes, while the rows can still be counted."""
     if owner.has_children:
-        expired = isinstance(owner, Retired) or owner.expired
+        expired = isinstance(owner, RetiredRun) or owner.expired
         for step in tree.steps_with_children(engine, owner.run, owner.issued):
             if not engine.has_time():
                 return False
-            act = partial(_doom_child, engine, step, expired=expired)
-            if (child := engine.persist(f"delete workflow {step.child_id}", act)) is not None:
-                doomed.append(child)
+            act = partial(_mark_child_deleting, engine, step, expired=expired)
+            if (
+                child := engine.retry_on_conflict(f"delete workflow {step.child_id}", act)
+            ) is not None:
+                marked.append(child)
         engine.db.attempt(Update(owner, {"has_children": False}, expect={"run": owner.run}))
     for batch in batches(engine.db.journal(owner.run), _ROWS_BETWEEN_TIME_CHECKS):
         # An event's value is under its inbox, which outlives a retired journal.

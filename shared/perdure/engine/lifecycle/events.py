@@ -9,8 +9,8 @@ from perdure.engine.core import Engine
 from perdure.errors import EventClosed, EventNotFound, Unavailable, WorkflowNotRunning
 from perdure.model.keys import DEDUP_PREFIX, TOKEN_PREFIX, event_slot
 from perdure.model.messages import Wake
-from perdure.model.records import FINISHED, Letter, Receipt, State, Ticket, Workflow
-from perdure.store.calling import Refused
+from perdure.model.records import FINISHED, BufferedEvent, DedupKey, EventToken, State, Workflow
+from perdure.store.calling import WriteConflict
 from perdure.store.writes import Check, Create, Update, Write
 
 _UNFINISHED = frozenset(State) - FINISHED
@@ -27,89 +27,93 @@ class Sending(NamedTuple):
     key: str | None = None
 
 
-def new_ticket(engine: Engine, workflow: Workflow, name: str) -> tuple[str, Ticket]:
+def new_token(engine: Engine, workflow: Workflow, name: str) -> tuple[str, EventToken]:
     """The id holds the inbox's key, so the id alone finds the row, and a purge finds it too."""
     event_id = f"{workflow.inbox}-{engine.token(128)}"
-    return event_id, ticket_for(event_id, workflow, name)
+    return event_id, token_for(event_id, workflow, name)
 
 
-def ticket_for(event_id: str, workflow: Workflow, name: str) -> Ticket:
-    return Ticket(workflow.inbox, TOKEN_PREFIX + event_id.partition("-")[2], workflow.id, name)
+def token_for(event_id: str, workflow: Workflow, name: str) -> EventToken:
+    return EventToken(workflow.inbox, TOKEN_PREFIX + event_id.partition("-")[2], workflow.id, name)
 
 
-def find_ticket(engine: Engine, event_id: str, unwritten: Iterable[object] = ()) -> Ticket | None:
+def find_token(
+    engine: Engine, event_id: str, unwritten: Iterable[object] = ()
+) -> EventToken | None:
     inbox, _, secret = event_id.partition("-")
     key = (inbox, TOKEN_PREFIX + secret)
-    for ticket in unwritten:
-        if isinstance(ticket, Ticket) and ticket[:2] == key:
-            return ticket
-    return engine.db.get(Ticket, *key) if inbox else None
+    for token in unwritten:
+        if isinstance(token, EventToken) and token[:2] == key:
+            return token
+    return engine.db.get(EventToken, *key) if inbox else None
 
 
 def create_event(engine: Engine, id: str, name: str) -> str:
     def attempt() -> str:
         workflow = _accepting(engine.workflow(id))
-        event_id, ticket = new_ticket(engine, workflow, name)
-        engine.db.write(Check(workflow, _still_accepting(workflow)), Create(ticket))
+        event_id, token = new_token(engine, workflow, name)
+        engine.db.write(Check(workflow, _still_accepting(workflow)), Create(token))
         return event_id
 
-    return engine.persist(f"create an event for workflow {id}", attempt)
+    return engine.retry_on_conflict(f"create an event for workflow {id}", attempt)
 
 
 def send(engine: Engine, sending: Sending) -> None:
     def attempt() -> None:
-        outbox = Outbox(engine)
-        if (letter := outbox.add(sending)) is None:
+        batch = EventBatch(engine)
+        if (event := batch.add(sending)) is None:
             return
         try:
-            engine.db.write(*outbox.writes())
-        except Refused as refusal:
-            if not (refusal.uncertain and _was_written(engine, letter, sending)):
+            engine.db.write(*batch.writes())
+        except WriteConflict as refusal:
+            if not (refusal.uncertain and _was_written(engine, event, sending)):
                 raise
-        engine.send(outbox.messages())
+        engine.send(batch.messages())
 
-    engine.persist("send the event", attempt)
+    engine.retry_on_conflict("send the event", attempt)
 
 
-class Outbox:
+class EventBatch:
     """The events of one transaction. Several may go to one workflow, or to one that it creates."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._targets: dict[str, Workflow] = {}
         self._counts: dict[str, int] = {}
-        self._unborn: set[str] = set()
+        self._uncreated: set[str] = set()
         self._writes: list[Write] = []
         self._used: set[tuple[str, str]] = set()
 
-    def expect_birth(self, workflow: Workflow) -> None:
+    def expect_creation(self, workflow: Workflow) -> None:
         self._targets[workflow.id] = workflow
-        self._unborn.add(workflow.id)
+        self._uncreated.add(workflow.id)
 
     def born(self, workflow: Workflow) -> Workflow:
-        """The row to create for a workflow given to `expect_birth`."""
+        """The row to create for a workflow given to `expect_creation`."""
         return workflow._replace(events_sent=self._counts.get(workflow.id, 0))
 
-    def add(self, sending: Sending) -> Letter | None:
+    def add(self, sending: Sending) -> BufferedEvent | None:
         """None if the event's key has been used before."""
         engine, event_id = self._engine, sending.event_id
-        ticket = None if event_id is None else find_ticket(engine, event_id)
+        token = None if event_id is None else find_token(engine, event_id)
         id, name = sending.workflow_id, sending.name
-        if ticket is not None and name not in (None, ticket.name):
-            raise EventNotFound(f"Event {event_id!r} is named {ticket.name!r}, not {name!r}.")
-        if ticket is not None and id in (None, ticket.workflow_id):
-            id, name = ticket.workflow_id, ticket.name
+        if token is not None and name not in (None, token.name):
+            raise EventNotFound(f"Event {event_id!r} is named {token.name!r}, not {name!r}.")
+        if token is not None and id in (None, token.workflow_id):
+            id, name = token.workflow_id, token.name
         elif event_id is not None or id is None or name is None:
             raise EventNotFound(f"No event has the id {event_id!r}.")
         workflow = self._targets.get(id) or engine.workflow(id)
-        if ticket is not None and ticket.inbox != workflow.inbox:
+        if token is not None and token.inbox != workflow.inbox:
             raise EventNotFound(f"No event has the id {event_id!r}.")
-        receipt = (
-            None if sending.key is None else Receipt(workflow.inbox, DEDUP_PREFIX + sending.key)
+        dedup_key = (
+            None if sending.key is None else DedupKey(workflow.inbox, DEDUP_PREFIX + sending.key)
         )
-        if receipt is not None and (receipt in self._used or engine.db.get(Receipt, *receipt)):
+        if dedup_key is not None and (
+            dedup_key in self._used or engine.db.get(DedupKey, *dedup_key)
+        ):
             return None
-        if ticket is not None and (ticket.number is not None or ticket[:2] in self._used):
+        if token is not None and (token.number is not None or token[:2] in self._used):
             raise EventClosed(f"Event {event_id!r} has been sent already.")
         self._targets[id] = _accepting(workflow)
         number = workflow.events_sent + self._counts.get(id, 0)
@@ -118,16 +122,16 @@ class Outbox:
             for data in (sending.value, sending.error)
         )
         key, now = (workflow.inbox, event_slot(number)), engine.clock.now()
-        letter = Letter(*key, number, name, now, engine.token(48), value, error, event_id)
+        event = BufferedEvent(*key, number, name, now, engine.token(48), value, error, event_id)
         self._counts[id] = self._counts.get(id, 0) + 1
-        self._writes.append(Create(letter))
-        if receipt is not None:
-            self._used.add(receipt)
-            self._writes.append(Create(receipt))
-        if ticket is not None:
-            self._used.add(ticket[:2])
-            self._writes.append(Update(ticket, {"number": number}, expect={"number": None}))
-        return letter
+        self._writes.append(Create(event))
+        if dedup_key is not None:
+            self._used.add(dedup_key)
+            self._writes.append(Create(dedup_key))
+        if token is not None:
+            self._used.add(token[:2])
+            self._writes.append(Update(token, {"number": number}, expect={"number": None}))
+        return event
 
     def writes(self) -> list[Write]:
         wakes: list[Write] = [
@@ -145,7 +149,7 @@ class Outbox:
         return [Wake(workflow.id) for workflow in self._woken()]
 
     def _woken(self) -> list[Workflow]:
-        return [self._targets[id] for id in self._counts if id not in self._unborn]
+        return [self._targets[id] for id in self._counts if id not in self._uncreated]
 
 
 def _accepting(workflow: Workflow) -> Workflow:
@@ -160,11 +164,11 @@ def _still_accepting(workflow: Workflow) -> dict[str, object]:
     return {"inbox": workflow.inbox, "state": _UNFINISHED}
 
 
-def _was_written(engine: Engine, letter: Letter, sending: Sending) -> bool:
+def _was_written(engine: Engine, event: BufferedEvent, sending: Sending) -> bool:
     """After a write that got no answer, and a repeat that was refused."""
-    stored = engine.db.get(Letter, letter.inbox, letter.slot)
+    stored = engine.db.get(BufferedEvent, event.inbox, event.slot)
     if stored is not None:
-        return stored.writer == letter.writer
+        return stored.writer == event.writer
     if sending.key is not None:
         return False  # its receipt will tell
     raise Unavailable(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from perdure.engine.core import Engine
 from perdure.model.keys import LAST_NUMBER
 from perdure.model.records import Step, Workflow
-from perdure.store.calling import Torn
+from perdure.store.calling import StaleRead
 from perdure.values.tagged import loads
 
 
@@ -30,5 +30,5 @@ def steps_with_children(engine: Engine, run: str, issued: int) -> list[Step]:
         if step.child_id is not None:
             found.append(step)
     if seen < issued:
-        raise Torn(f"Run {run} does not show its {issued} steps.")
+        raise StaleRead(f"Run {run} does not show its {issued} steps.")
     return found

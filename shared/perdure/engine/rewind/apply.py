@@ -18,15 +18,15 @@ from perdure.model import step_states
 from perdure.model.keys import PLAN_NUMBER, event_slot, page_number, rewind_slot
 from perdure.model.records import (
     PAGE_ENTRIES,
-    Letter,
+    BufferedEvent,
     LogPage,
     PlanRow,
-    Setback,
+    RewindRecord,
     Step,
     StepKind,
     Workflow,
 )
-from perdure.store.calling import Torn
+from perdure.store.calling import StaleRead
 from perdure.store.database import batches
 from perdure.store.writes import (
     MAX_TRANSACTION_ITEMS,
@@ -62,7 +62,7 @@ def read_settled(engine: Engine, workflow: Workflow) -> Snapshot:
     """The journal, after the plan of any earlier rewind that a cancel interrupted."""
     if workflow.rewinding:
         carry_out(engine, workflow)
-        raise Torn("An earlier rewind had not been carried out.")
+        raise StaleRead("An earlier rewind had not been carried out.")
     return snapshot.read(engine.db, workflow)
 
 
@@ -98,7 +98,7 @@ def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewin
     before, now = journal.workflow, engine.clock.now()
     error = None if before.error is None else failures.describe(engine.payloads.load(before.error))
     step = None if error is None or error.step is None else journal.steps.get(error.step)
-    setback = Setback(
+    record = RewindRecord(
         before.inbox,
         rewind_slot(before.generation),
         before.generation,
@@ -111,11 +111,11 @@ def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewin
     )
     row = PlanRow(before.run, engine.payloads.pack(plan.encode(), before.run, before.id))
     after = rewound_row(journal, plan)._replace(rewinding=True, due_at=now)
-    return Rewind(before, after, [Create(row), Put(setback)])
+    return Rewind(before, after, [Create(row), Put(record)])
 
 
 def carry_out(engine: Engine, workflow: Workflow) -> bool:
-    """False if time ran out first. Raises `Refused` if another writer got in the way."""
+    """False if time ran out first. Raises `WriteConflict` if another writer got in the way."""
     journal = snapshot.read(engine.db, workflow)
     fence = Check(workflow, turn_fence(workflow))
     for batch in batches(_writes(engine, journal, fence), MAX_TRANSACTION_ITEMS - 1):
@@ -139,7 +139,7 @@ def _writes(engine: Engine, journal: Snapshot, fence: Check) -> Iterator[Write]:
         if rewound is None or (step.finished and not rewound.finished):
             _release_event(engine, workflow, step, fence)
         if rewound is None:
-            delete.doom_child(engine, step, fence)
+            delete.delete_child(engine, step, fence)
             yield Delete(step)
         elif rewound != step:
             yield step_states.rewrite(step, rewound)
@@ -149,16 +149,16 @@ def _writes(engine: Engine, journal: Snapshot, fence: Check) -> Iterator[Write]:
 
 def _release_event(engine: Engine, workflow: Workflow, step: Step, fence: Check) -> None:
     """An id whose wait is undone can be sent to again. One whose creation is undone is void."""
-    ticket = None if step.event_id is None else events.find_ticket(engine, step.event_id)
-    if ticket is None or ticket.inbox != workflow.inbox:
+    token = None if step.event_id is None else events.find_token(engine, step.event_id)
+    if token is None or token.inbox != workflow.inbox:
         return
-    unchanged = {"number": ticket.number}
+    unchanged = {"number": token.number}
     if step.kind == StepKind.MARKER:
-        slot = None if ticket.number is None else event_slot(ticket.number)
-        if slot is not None and (letter := engine.db.get(Letter, workflow.inbox, slot)):
+        slot = None if token.number is None else event_slot(token.number)
+        if slot is not None and (event := engine.db.get(BufferedEvent, workflow.inbox, slot)):
             taken = Update(workflow, add={"events_taken": 1}, expect=fence.expect)
-            engine.db.write(taken, Delete(ticket, unchanged), Delete(letter, {}))
+            engine.db.write(taken, Delete(token, unchanged), Delete(event, {}))
         else:
-            engine.db.write(fence, Delete(ticket, unchanged))
-    elif ticket.number is not None and ticket.number == step.event_number:
-        engine.db.write(fence, Update(ticket, {"number": None}, expect=unchanged))
+            engine.db.write(fence, Delete(token, unchanged))
+    elif token.number is not None and token.number == step.event_number:
+        engine.db.write(fence, Update(token, {"number": None}, expect=unchanged))

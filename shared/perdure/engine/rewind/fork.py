@@ -19,7 +19,7 @@ from perdure.model.records import (
 )
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
-from perdure.store.calling import Torn
+from perdure.store.calling import StaleRead
 from perdure.store.database import batches
 from perdure.store.writes import MAX_TRANSACTION_ITEMS, Check, Create, Put
 from perdure.values.tagged import dumps, loads
@@ -30,7 +30,7 @@ _DRAFT_LIFE = 20 * MINUTE
 
 def copy_journal(engine: Engine, journal: Snapshot) -> str:
     """Nobody sees the new workflow until it is whole. Returns its id."""
-    source, old = journal.workflow, journal.launch
+    source, old = journal.workflow, journal.run_input
     options = create.StartOptions(
         on_complete=old.on_complete,
         context=None if old.context is None else engine.payloads.load(old.context),
@@ -40,7 +40,7 @@ def copy_journal(engine: Engine, journal: Snapshot) -> str:
         limit_key=old.limit_key,
     )
     new = create.plan(engine, source.name, engine.payloads.load(old.args), options)
-    launch = new.launch._replace(
+    run_input = new.run_input._replace(
         seeds=seeds_from(engine.token(128), source.issued, old.seeds),
         lineage=lineage(old.lineage, *((each.id, each.inbox) for each in (new.workflow, source))),
     )
@@ -54,13 +54,13 @@ def copy_journal(engine: Engine, journal: Snapshot) -> str:
     kept = ("began_at", "steps", "issued", "frontier", "logged", "tail")
     whole = new.workflow._replace(**{name: getattr(source, name) for name in kept})
     # The keys are new, so this is refused only as the repeat of a write that happened.
-    engine.db.attempt(Create(draft), Create(launch))
+    engine.db.attempt(Create(draft), Create(run_input))
     for batch in batches(copies, MAX_TRANSACTION_ITEMS - 1):
         engine.db.write(Check(draft, still_draft), *map(Put, batch))
     if not engine.db.attempt(Put(whole, still_draft)):
         stored = engine.db.get(Workflow, draft.id)
         if stored is None or not stored.visible:
-            raise Torn("The fork's draft is gone.")
+            raise StaleRead("The fork's draft is gone.")
     new.report(engine)
     return draft.id
 
@@ -88,6 +88,6 @@ def _copy_step(
     )
     if step.kind != StepKind.MARKER or row.event_id is None:
         return [row]
-    ticket = events.ticket_for(row.event_id, fork, loads(engine.payloads.load(step.args))["name"])
+    token = events.token_for(row.event_id, fork, loads(engine.payloads.load(step.args))["name"])
     result = engine.payloads.pack(dumps(row.event_id), fork.run, fork.id)
-    return [row._replace(result=result), ticket]
+    return [row._replace(result=result), token]

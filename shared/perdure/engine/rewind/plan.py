@@ -61,8 +61,8 @@ class Plan:
             is_unseen_failure and (self.reruns_failures or may_have_been_stopped)
         ):
             step = step_states.cleared(step)._replace(not_before=0)
-        elif (echo := self._echoes.get(step.number)) is not None:
-            step = step._replace(echo_rank=echo[0], echo_at=echo[1])
+        elif (redelivery := self._redeliveries.get(step.number)) is not None:
+            step = step._replace(echo_rank=redelivery[0], echo_at=redelivery[1])
         if step.ordinal is not None and step.ordinal >= self.issued:
             step = step._replace(ordinal=None)
         if step.ordinal is None:
@@ -82,7 +82,7 @@ class Plan:
         return {number: (follows, task) for number, follows, task in self.moves}
 
     @cached_property
-    def _echoes(self) -> dict[int, tuple[int, int]]:
+    def _redeliveries(self) -> dict[int, tuple[int, int]]:
         return {number: (rank, at) for rank, (number, at) in enumerate(self.echoes, self.cut)}
 
 
@@ -232,4 +232,4 @@ def applied(journal: Snapshot, plan: Plan, workflow: Workflow) -> Snapshot:
     """The journal as it will be once the plan is carried out, under that row."""
     rewound = (plan.rewound(step) for step in journal.steps.values())
     steps = {step.number: step for step in rewound if step is not None}
-    return Snapshot(workflow, journal.launch, steps, journal.entries[: plan.cut])
+    return Snapshot(workflow, journal.run_input, steps, journal.entries[: plan.cut])

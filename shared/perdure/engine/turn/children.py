@@ -9,32 +9,32 @@ from functools import partial
 
 from perdure.engine.core import Engine, generation_fence, turn_fence
 from perdure.engine.lifecycle import cancel, create, tree
-from perdure.engine.lifecycle.create import Birth
+from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.rewind import apply
-from perdure.engine.turn.run_state import LiveRun
+from perdure.engine.turn.run_state import RunState
 from perdure.errors import ResumeUnsafe
 from perdure.model import step_states
 from perdure.model.clock import Millis
-from perdure.model.keys import LAUNCH_NUMBER
+from perdure.model.keys import INPUT_NUMBER
 from perdure.model.messages import Wake
 from perdure.model.records import (
     ACTIVE,
     FINISHED,
-    Finish,
-    Launch,
+    FinishOutbox,
     Payload,
+    RunInput,
     State,
     Step,
     StepState,
     Workflow,
 )
 from perdure.replay.commands import Call
-from perdure.store.calling import Refused, Torn
+from perdure.store.calling import StaleRead, WriteConflict
 from perdure.store.writes import Check, Update, Write, key
 from perdure.values import failures
 
 
-def conceive(engine: Engine, run: LiveRun, step: Step, call: Call) -> tuple[Step, Birth]:
+def start_child(engine: Engine, run: RunState, step: Step, call: Call) -> tuple[Step, NewWorkflow]:
     """A new child, and the step's row pointing at it. They go into one transaction."""
     assert call.definition is not None
     parent, own = run.workflow, call.options
@@ -42,43 +42,43 @@ def conceive(engine: Engine, run: LiveRun, step: Step, call: Call) -> tuple[Step
         start_at=step.not_before,
         retry=step_states.retry_to_text(own.retry, engine.app),
         pool=own.pool,
-        limit_key=own.limit_key or run.launch.limit_key,
+        limit_key=own.limit_key or run.run_input.limit_key,
     )
     links = {"parent_id": parent.id, "parent_run": parent.run, "parent_step": step.number}
     child = create.plan(engine, call.definition.name, call.args, options, **links)
-    launch = child.launch._replace(
-        depth=run.launch.depth + 1, root_run=run.launch.root_run or parent.run
+    run_input = child.run_input._replace(
+        depth=run.run_input.depth + 1, root_run=run.run_input.root_run or parent.run
     )
     running = _awaiting(step, child.workflow, parent)._replace(
         function=None if call.definition.name == step.name else call.definition.name,
         started_at=engine.clock.now(),
     )
-    return running, child._replace(launch=launch)
+    return running, child._replace(run_input=run_input)
 
 
-def check_guard(engine: Engine, run: LiveRun, count: int) -> None:
+def check_guard(engine: Engine, run: RunState, count: int) -> None:
     """End a run that is about to start `count` children too deep, or in too large a tree."""
-    guard, launch = engine.app.guard, run.launch
-    if launch.depth >= guard.depth:
-        run.execution.run_away(f"{launch.depth:,} ancestors", "depth")
-    elif launch.root_run is not None:
-        tally = Update(key(Launch, launch.root_run, LAUNCH_NUMBER), add={"descendants": count})
+    guard, run_input = engine.app.guard, run.run_input
+    if run_input.depth >= guard.depth:
+        run.execution.run_away(f"{run_input.depth:,} ancestors", "depth")
+    elif run_input.root_run is not None:
+        tally = Update(key(RunInput, run_input.root_run, INPUT_NUMBER), add={"descendants": count})
         try:
-            if engine.db.update(Launch, tally).descendants > guard.descendants:
+            if engine.db.update(RunInput, tally).descendants > guard.descendants:
                 run.execution.run_away(f"{guard.descendants:,} relatives", "descendants")
-        except Refused:
+        except WriteConflict:
             return  # the root is being deleted, and this run with it
 
 
-def run_errands(engine: Engine, run: LiveRun) -> None:
+def run_child_actions(engine: Engine, run: RunState) -> None:
     """Bring children in line with the order, which has been committed."""
-    while run.child_errands and engine.has_time():
-        errand = partial(_run_errand, engine, run, run.child_errands.pop())
-        if not engine.persist(f"reach a child of workflow {run.workflow.id}", errand):
-            raise Torn("Another turn has committed.")
+    while run.child_actions and engine.has_time():
+        action = partial(_run_child_action, engine, run, run.child_actions.pop())
+        if not engine.retry_on_conflict(f"reach a child of workflow {run.workflow.id}", action):
+            raise StaleRead("Another turn has committed.")
 
 
-def answer(engine: Engine, finish: Finish) -> None:
+def answer(engine: Engine, finish: FinishOutbox) -> None:
     """Record a child's outcome on its parent's step, and wake the parent in the same write."""
     parent = engine.db.get(Workflow, finish.parent_id)
     step = engine.db.get(Step, finish.parent_run, finish.parent_step)
@@ -103,13 +103,13 @@ def answer(engine: Engine, finish: Finish) -> None:
         engine.send([Wake(parent.id, step.number)])
 
 
-def _run_errand(engine: Engine, run: LiveRun, call: Call) -> bool:
+def _run_child_action(engine: Engine, run: RunState, call: Call) -> bool:
     """False if the turn has been lost."""
     try:
         if (step := engine.db.get(Step, run.workflow.run, call.number)) is None:
             return False
         (_revive if call.withdrawn is None else _withdraw)(engine, run, step, call)
-    except Refused as refusal:
+    except WriteConflict as refusal:
         current = engine.db.get(Workflow, run.workflow.id)
         if refusal.uncertain or current is None or turn_fence(current) != turn_fence(run.workflow):
             return False
@@ -117,7 +117,7 @@ def _run_errand(engine: Engine, run: LiveRun, call: Call) -> bool:
     return True
 
 
-def _withdraw(engine: Engine, run: LiveRun, step: Step, call: Call) -> None:
+def _withdraw(engine: Engine, run: RunState, step: Step, call: Call) -> None:
     fence = Check(run.workflow, turn_fence(run.workflow))
     child = tree.child_of(engine, step)
     if child is not None and child.state not in FINISHED:
@@ -125,7 +125,7 @@ def _withdraw(engine: Engine, run: LiveRun, step: Step, call: Call) -> None:
     engine.db.write(fence, step_states.rewrite(step, step._replace(withdrawn=call.withdrawn)))
 
 
-def _revive(engine: Engine, run: LiveRun, step: Step, call: Call) -> None:
+def _revive(engine: Engine, run: RunState, step: Step, call: Call) -> None:
     """Await a child again after a rewind: take its result, resume it, or replace a deleted one."""
     parent, now = run.workflow, engine.clock.now()
     if step.finished or (step.generation == parent.generation and step.withdrawn is None):
@@ -135,7 +135,7 @@ def _revive(engine: Engine, run: LiveRun, step: Step, call: Call) -> None:
     wakes: list[Wake] = []
     writes: list[Write]
     if child is None:
-        revived, new = conceive(engine, run, step, call)
+        revived, new = start_child(engine, run, step, call)
         writes, wakes = new.writes(), new.messages()
     else:
         revived = _awaiting(step, child, parent)

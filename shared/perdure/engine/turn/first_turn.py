@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from perdure.engine.core import Engine, generation_fence
 from perdure.engine.lifecycle import create, delete
-from perdure.engine.lifecycle.create import Birth, StartOptions
+from perdure.engine.lifecycle.create import NewWorkflow, StartOptions
 from perdure.engine.snapshot import Snapshot
-from perdure.engine.turn.commit import Sealed
-from perdure.engine.turn.run_state import LiveRun
+from perdure.engine.turn.commit import Commit
+from perdure.engine.turn.run_state import RunState
 from perdure.engine.turn.turn import Turn
 from perdure.errors import Unavailable, WorkflowConflict, WorkflowFailed, WorkflowNotRunning
 from perdure.model.messages import Wake
 from perdure.model.records import DELETING, FINISHED, State, Workflow
 from perdure.replay.endings import Blocked, Ending, Failed
-from perdure.store.calling import Refused, Torn
+from perdure.store.calling import StaleRead, WriteConflict
 from perdure.store.writes import Create
 from perdure.values import failures
 
@@ -36,13 +36,13 @@ def start(
         new = create.plan(engine, name, args, options)
         if options.start_async or options.create_only or new.workflow.start_at:
             on_accept()
-            _create(engine, new, Sealed(new.workflow))
+            _create(engine, new, Commit(new.workflow))
             engine.send(new.messages())
         else:
             _FirstTurn(engine, new, on_accept).run()
         return new.workflow.id
 
-    return engine.persist(f"start {name}", attempt)
+    return engine.retry_on_conflict(f"start {name}", attempt)
 
 
 def is_started(engine: Engine, id: str, name: str, args: bytes) -> bool:
@@ -74,7 +74,7 @@ def begin(engine: Engine, id: str) -> None:
             engine.change(workflow, changes, {**generation_fence(workflow), "state": State.CREATED})
             engine.send([Wake(id)])
 
-    engine.persist(f"begin workflow {id}", attempt)
+    engine.retry_on_conflict(f"begin workflow {id}", attempt)
 
 
 def refuse_failure(name: str, ending: Ending | None, nothing: str) -> None:
@@ -84,10 +84,10 @@ def refuse_failure(name: str, ending: Ending | None, nothing: str) -> None:
         raise WorkflowFailed(f"{name} raised {info.type}: {info.message}\n{nothing}", info)
 
 
-def _create(engine: Engine, new: Birth, sealed: Sealed) -> None:
+def _create(engine: Engine, new: NewWorkflow, commit: Commit) -> None:
     try:
-        engine.db.write(Create(sealed.workflow), Create(new.launch), *sealed.writes)
-    except Refused as refusal:
+        engine.db.write(Create(commit.workflow), Create(new.run_input), *commit.writes)
+    except WriteConflict as refusal:
         existing = engine.db.get(Workflow, new.workflow.id) if refusal.uncertain else None
         if existing is None or existing.inbox != new.workflow.inbox:
             raise
@@ -97,30 +97,30 @@ def _create(engine: Engine, new: Birth, sealed: Sealed) -> None:
 class _FirstTurn(Turn):
     """A turn whose first commit creates the workflow, so that a failure leaves nothing stored."""
 
-    def __init__(self, engine: Engine, new: Birth, on_accept: Callable[[], None]) -> None:
+    def __init__(self, engine: Engine, new: NewWorkflow, on_accept: Callable[[], None]) -> None:
         super().__init__(engine, new.workflow)
-        self._birth = new
+        self._new = new
         self._on_accept = on_accept
         self._is_stored = False
 
     def run(self) -> None:
-        live = LiveRun(self._engine, Snapshot(self._workflow, self._birth.launch, {}, []))
+        live = RunState(self._engine, Snapshot(self._workflow, self._new.run_input, {}, []))
         try:
             self.play(live, is_warm=False)
-        except (Refused, Torn, Unavailable):
+        except (WriteConflict, StaleRead, Unavailable):
             if not self._is_stored:
                 raise
             self._engine.send([Wake(self._workflow.id)])
 
-    def review(self, run: LiveRun) -> None:
+    def review(self, run: RunState) -> None:
         if not self._is_stored:
             refuse_failure(self._workflow.name, run.execution.ending, "Nothing was stored.")
             self._on_accept()
 
-    def write(self, before: Workflow, sealed: Sealed) -> Workflow:
+    def write(self, before: Workflow, commit: Commit) -> Workflow:
         if self._is_stored:
-            return super().write(before, sealed)
-        sealed.workflow = sealed.workflow._replace(turn=1)
-        _create(self._engine, self._birth, sealed)
+            return super().write(before, commit)
+        commit.workflow = commit.workflow._replace(turn=1)
+        _create(self._engine, self._new, commit)
         self._is_stored = True
-        return sealed.workflow
+        return commit.workflow

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from perdure.model.keys import event_slot
-from perdure.model.records import Letter, Workflow
-from perdure.store.calling import Torn
+from perdure.model.records import BufferedEvent, Workflow
+from perdure.store.calling import StaleRead
 from perdure.store.database import Database
 
 Address: TypeAlias = tuple[str, str]
@@ -17,39 +17,41 @@ class Inbox:
     def __init__(self) -> None:
         self.seen = 0
         self.weight = 0
-        self._letters: dict[int, Letter] = {}
+        self._events: dict[int, BufferedEvent] = {}
         self._by_address: dict[Address, dict[int, None]] = {}
 
     def sync(self, db: Database, workflow: Workflow, taken_since: int) -> None:
         """Read what is new. `taken_since` letters are consumed, but not yet committed as such."""
         expected = workflow.events_sent - workflow.events_taken - taken_since
-        if self.seen < workflow.events_sent and len(self._letters) < expected:
+        if self.seen < workflow.events_sent and len(self._events) < expected:
             slots = (event_slot(self.seen), event_slot(workflow.events_sent - 1))
-            for letter in db.query(Letter, workflow.inbox, slots):
-                self._letters[letter.number] = letter
-                self.weight += _weight(letter)
-                for address in _addresses(letter):
-                    self._by_address.setdefault(address, {})[letter.number] = None
+            for event in db.query(BufferedEvent, workflow.inbox, slots):
+                self._events[event.number] = event
+                self.weight += _weight(event)
+                for address in _addresses(event):
+                    self._by_address.setdefault(address, {})[event.number] = None
         self.seen = workflow.events_sent
-        if len(self._letters) != expected:
-            raise Torn(f"The inbox of {workflow.id} does not have its {expected} events.")
+        if len(self._events) != expected:
+            raise StaleRead(f"The inbox of {workflow.id} does not have its {expected} events.")
 
-    def oldest_for(self, addresses: Mapping[Address, object]) -> tuple[Letter, Address] | None:
+    def oldest_for(
+        self, addresses: Mapping[Address, object]
+    ) -> tuple[BufferedEvent, Address] | None:
         few, many = sorted((self._by_address, addresses), key=len)
         firsts = [(next(iter(self._by_address[each])), each) for each in few if each in many]
         if not firsts:
             return None
         number, address = min(firsts)
-        return self._letters[number], address
+        return self._events[number], address
 
     def holds(self, number: int) -> bool:
-        return number in self._letters
+        return number in self._events
 
     def remove(self, number: int) -> None:
-        if (letter := self._letters.pop(number, None)) is None:
+        if (event := self._events.pop(number, None)) is None:
             return
-        self.weight -= _weight(letter)
-        for address in _addresses(letter):
+        self.weight -= _weight(event)
+        for address in _addresses(event):
             del self._by_address[address][number]
             if not self._by_address[address]:
                 del self._by_address[address]
@@ -60,9 +62,9 @@ def address_of(name: str, event_id: str | None) -> Address:
     return ("name", name) if event_id is None else ("id", event_id)
 
 
-def _addresses(letter: Letter) -> set[Address]:
-    return {address_of(letter.name, None), address_of(letter.name, letter.event_id)}
+def _addresses(event: BufferedEvent) -> set[Address]:
+    return {address_of(event.name, None), address_of(event.name, event.event_id)}
 
 
-def _weight(letter: Letter) -> int:
-    return 500 + len(letter.value or b"") + len(letter.error or b"")
+def _weight(event: BufferedEvent) -> int:
+    return 500 + len(event.value or b"") + len(event.error or b"")

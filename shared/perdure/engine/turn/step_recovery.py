@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 
 from perdure.engine.core import Engine
-from perdure.engine.turn.run_state import LiveRun
+from perdure.engine.turn.run_state import RunState
 from perdure.errors import StepLost
 from perdure.model import schedule, step_states
 from perdure.model.clock import SECOND, Millis
@@ -21,7 +21,7 @@ _CLOCK_SKEW = 30 * SECOND
 _GAP_PER_STEP = 10
 
 
-def repair(engine: Engine, run: LiveRun, now: Millis) -> Millis | None:
+def repair(engine: Engine, run: RunState, now: Millis) -> Millis | None:
     """Returns when the next patrol is due."""
     if not run.working:
         return None
@@ -41,7 +41,7 @@ def repair(engine: Engine, run: LiveRun, now: Millis) -> Millis | None:
                 run.refresh([number])
         if not (step := run.rows[number]).finished:
             checks.append(schedule.next_check(step, now))
-    soonest = now + max(SECOND, min(_GAP_PER_STEP * len(checks), schedule.LONGEST_PATROL_GAP))
+    soonest = now + max(SECOND, min(_GAP_PER_STEP * len(checks), schedule.LONGEST_CHECK_GAP))
     return max(min(checks), soonest) if checks else None
 
 
@@ -62,5 +62,5 @@ def _mend(engine: Engine, step: Step, now: Millis) -> Step:
     if step.sent_at is None or engine.pools.settings(pool).drained_to > step.sent_at + _CLOCK_SKEW:
         return step_states.queued(step, now)
     if now >= step.sent_at + schedule.PATIENCE:
-        engine.send(engine.pools.ask_for_marker(pool, now))
+        engine.send(engine.pools.ask_for_probe(pool, now))
     return step

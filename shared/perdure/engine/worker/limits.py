@@ -22,15 +22,15 @@ from perdure.model.keys import (
     ONLY_SLOT,
     WAITER_PREFIX,
 )
-from perdure.model.messages import Chore, Work
-from perdure.model.records import Gate, Step, StepState, Waiter
+from perdure.model.messages import OutboxTask, Work
+from perdure.model.records import Limiter, Step, StepState, Waiter
 from perdure.model.schedule import PATIENCE
 from perdure.store.queues import MAX_DELAY, Delayed
 from perdure.store.writes import Create, Delete, Put, Update, Write, key
 
 # How long a place is kept for a step whose message is on its way, or that waits at a later gate.
 _CALL_LIFE = 2 * MINUTE
-_LINE_LIFE = HOUR
+_WAIT_LIFE = HOUR
 # Above this many starts, their times are rounded up to a hundredth of the period, to share entries.
 _EXACT_RATE = 100
 _PAST_LAST_WAITER = WAITER_PREFIX.replace("#", "$")
@@ -40,7 +40,7 @@ _PAST_LAST_WAITER = WAITER_PREFIX.replace("#", "$")
 class _View:
     """A gate as read, without its expired holds, and with the changes about to be written."""
 
-    row: Gate
+    row: Limiter
     kind: str
     limit: int | None
     is_stored: bool
@@ -64,7 +64,7 @@ def may_apply(engine: Engine, pool: str) -> bool:
 
 
 def enter(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
-    """Claim the step, or else put it in line. `Refused` if anything changed meanwhile."""
+    """Claim the step, or else put it in line. `WriteConflict` if anything changed meanwhile."""
     now, name = engine.clock.now(), _name(step.run, step.number)
     views = [_read(engine, scope, now) for scope in scopes]
     is_open = [
@@ -74,17 +74,19 @@ def enter(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
     writes: list[Write]
     if all(is_open):
         for view in views:
-            _hold(engine, view, claim, now)
+            _take_lease(engine, view, claim, now)
         writes = [step_states.rewrite(step, claim)]
     else:
         shut = is_open.index(False)
         # It keeps its place at the earlier gates, or a tenant's whole line would move to this one.
         for view in views[:shut]:
-            view.holds[name] = [now + _LINE_LIFE, 1]
-        writes = _join_line(engine, views[shut], step, now)
+            view.holds[name] = [now + _WAIT_LIFE, 1]
+        writes = _join_wait_queue(engine, views[shut], step, now)
     _save(engine, views, now, *writes)
     engine.send(
-        Chore(view.row.scope, ONLY_SLOT) for view in views if view.row.waiting and view.has_room
+        OutboxTask(view.row.scope, ONLY_SLOT)
+        for view in views
+        if view.row.waiting and view.has_room
     )
     return all(is_open)
 
@@ -103,13 +105,13 @@ def give_up_places(engine: Engine, message: Work) -> None:
 
 
 def limit_changed(engine: Engine, pool: str) -> None:
-    engine.send([Chore(_scope(pool, LIMIT_ALL, "-"), ONLY_SLOT)])
+    engine.send([OutboxTask(_scope(pool, LIMIT_ALL, "-"), ONLY_SLOT)])
 
 
 def tend(engine: Engine, scope: str, leaving: str = "") -> None:
     """Drop a hold, and call steps from the line for as long as there is room."""
     act = partial(_tend_once, engine, scope, leaving)
-    while engine.persist(f"update {scope}", act) and engine.has_time():
+    while engine.retry_on_conflict(f"update {scope}", act) and engine.has_time():
         continue
 
 
@@ -118,7 +120,7 @@ def _tend_once(engine: Engine, scope: str, leaving: str) -> bool:
     now = engine.clock.now()
     view = _read(engine, scope, now)
     view.holds.pop(leaving, None)
-    waiter = _next_in_line(engine, view) if view.row.waiting and view.has_room else None
+    waiter = _next_waiter(engine, view) if view.row.waiting and view.has_room else None
     if waiter is None:
         _save(engine, [view], now)
         return False
@@ -152,14 +154,14 @@ def _name(run: str, number: int) -> str:
 
 
 def _read(engine: Engine, scope: str, now: Millis) -> _View:
-    stored = engine.db.get(Gate, scope, ONLY_SLOT)
+    stored = engine.db.get(Limiter, scope, ONLY_SLOT)
     _, pool, kind, _ = scope.split("#", 3)
-    row = stored or Gate(scope, ONLY_SLOT, pool)
+    row = stored or Limiter(scope, ONLY_SLOT, pool)
     holds = {name: hold for name, hold in json.loads(row.holds).items() if hold[0] > now}
     return _View(row, kind, _limit(engine, pool, kind), stored is not None, holds)
 
 
-def _hold(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
+def _take_lease(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
     rate = engine.app.pools[view.row.pool].rate
     if view.kind != LIMIT_RATE or rate is None:
         view.holds[claim.token or ""] = [claim.lease_until, 1]
@@ -170,12 +172,12 @@ def _hold(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
     view.holds.setdefault(f"{until:x}", [until, 0])[1] += 1
 
 
-def _join_line(engine: Engine, view: _View, step: Step, now: Millis) -> list[Write]:
+def _join_wait_queue(engine: Engine, view: _View, step: Step, now: Millis) -> list[Write]:
     limit_key = step.limit_key or ""
     # Keys are printable, so a control character sorts each key's steps together.
     slot = f"{WAITER_PREFIX}{limit_key}\x01{step.created_at:012x}{step.number:06x}{step.run}"
     # Should its place in line be lost, the patrol resends it when this time has passed.
-    parked = step._replace(held_by=view.kind, sent_at=now + _LINE_LIFE)
+    parked = step._replace(held_by=view.kind, sent_at=now + _WAIT_LIFE)
     writes: list[Write] = [step_states.rewrite(step, parked)]
     if engine.db.get(Waiter, view.row.scope, slot) is None:
         writes.append(Create(Waiter(view.row.scope, slot, step.run, step.number, limit_key)))
@@ -183,7 +185,7 @@ def _join_line(engine: Engine, view: _View, step: Step, now: Millis) -> list[Wri
     return writes
 
 
-def _next_in_line(engine: Engine, view: _View) -> Waiter | None:
+def _next_waiter(engine: Engine, view: _View) -> Waiter | None:
     for start in (f"{WAITER_PREFIX}{view.row.served}\x02", WAITER_PREFIX):
         for waiter in engine.db.query(Waiter, view.row.scope, (start, _PAST_LAST_WAITER), limit=1):
             return waiter
@@ -202,7 +204,7 @@ def _save(engine: Engine, views: list[_View], now: Millis, *extra: Write) -> Non
         # A rate's holds are never given up, so something must come back when the first expires.
         if view.kind == LIMIT_RATE and row.waiting and ends and not now < row.alarm_at <= min(ends):
             row = row._replace(alarm_at=min(*ends, now + MAX_DELAY))
-            alarms.append(Delayed(Chore(row.scope, ONLY_SLOT), row.alarm_at - now))
+            alarms.append(Delayed(OutboxTask(row.scope, ONLY_SLOT), row.alarm_at - now))
         row = row._replace(
             version=engine.token(48),
             holds=json.dumps(view.holds, separators=(",", ":")),

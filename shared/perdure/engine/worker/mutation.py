@@ -10,7 +10,7 @@ from pynamodb.models import Model
 
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create, events, requests
-from perdure.engine.lifecycle.create import Birth
+from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.turn import first_turn
 from perdure.errors import LimitExceeded, WorkflowConflict
 from perdure.sdk import wire
@@ -34,8 +34,8 @@ class Staged:
         self.engine = engine
         self.foreign: list[Foreign] = []
         self.versioned: list[Model] = []
-        self.outbox = events.Outbox(engine)
-        self._births: dict[str, Birth] = {}
+        self.event_batch = events.EventBatch(engine)
+        self._new_workflows: dict[str, NewWorkflow] = {}
 
     def add(self, action: str, request: dict[str, Any]) -> None:
         self.foreign.append(Foreign(action, request))
@@ -46,21 +46,21 @@ class Staged:
         definition = engine.app.require(workflow)
         args = requests.arguments(definition, **arguments)
         checked = requests.start_options(engine, requests.Options(**options))
-        if (id := checked.id) in self._births:
-            if self._births[id].workflow.origin != create.origin_of(workflow, args):
+        if (id := checked.id) in self._new_workflows:
+            if self._new_workflows[id].workflow.origin != create.origin_of(workflow, args):
                 raise WorkflowConflict(f"This mutation starts two different runs as {id!r}.")
         elif id is None or not first_turn.is_started(engine, id, workflow, args):
             new = create.plan(engine, workflow, args, checked)
             id = new.workflow.id
-            self._births[id] = new
-            self.outbox.expect_birth(new.workflow)
+            self._new_workflows[id] = new
+            self.event_batch.expect_creation(new.workflow)
             self.check_size()
         return StartedId(id)
 
     def own_writes(self) -> list[Write]:
-        writes = self.outbox.writes()
-        for new in self._births.values():
-            writes += [Create(self.outbox.born(new.workflow)), Create(new.launch)]
+        writes = self.event_batch.writes()
+        for new in self._new_workflows.values():
+            writes += [Create(self.event_batch.born(new.workflow)), Create(new.run_input)]
         return writes
 
     def check_size(self) -> None:
@@ -71,8 +71,8 @@ class Staged:
             )
 
     def committed(self) -> None:
-        wakes = self.outbox.messages()
-        for new in self._births.values():
+        wakes = self.event_batch.messages()
+        for new in self._new_workflows.values():
             wakes += new.messages()
             new.report(self.engine)
         self.engine.send(wakes)
@@ -145,7 +145,7 @@ class Transaction:
         event_id: str | None = None,
         key: str | None = None,
     ) -> None:
-        self._staged.outbox.add(
+        self._staged.event_batch.add(
             requests.sending(**wire.event(id, name, value, error, event_id, key))
         )
         self._staged.check_size()

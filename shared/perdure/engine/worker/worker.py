@@ -15,14 +15,14 @@ from perdure.engine.core import Engine
 from perdure.engine.turn import turn
 from perdure.engine.turn.turn import Claim, Handover
 from perdure.engine.worker import limits
-from perdure.engine.worker.attempt import Attempt, Belated
+from perdure.engine.worker.attempt import Attempt, ClaimExpired
 from perdure.errors import Unavailable
 from perdure.model import step_states
 from perdure.model.clock import SECOND, Millis
 from perdure.model.messages import Wake, Work
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import ACTIVE, LEASE_GRACE, State, Step, StepState, Workflow
-from perdure.store.calling import Refused
+from perdure.store.calling import WriteConflict
 from perdure.store.queues import Delayed
 from perdure.store.writes import AtMost, Update, difference, key
 
@@ -54,7 +54,7 @@ class Worker:
             engine.send([Delayed(message, _WHILE_PAUSING)])
             return
         if message.called is not None or limits.may_apply(engine, message.pool):
-            step = engine.persist("claim a step", partial(self._claim_through_gates, token))
+            step = engine.retry_on_conflict("claim a step", partial(self._claim_with_leases, token))
         else:
             step = self._claim(token)
         if step is None:
@@ -82,14 +82,14 @@ class Worker:
         )
         try:
             return engine.db.update(Step, claim)
-        except Refused:
+        except WriteConflict:
             step = engine.db.get(Step, message.run, message.number)
         if step is not None and step.token == token:  # the first try happened, unanswered
             return step
         self._resend_if_early(step)
         return None
 
-    def _claim_through_gates(self, token: str) -> Step | None:
+    def _claim_with_leases(self, token: str) -> Step | None:
         engine, message = self._engine, self._message
         step, now = engine.db.get(Step, message.run, message.number), engine.clock.now()
         if step is not None and step.token == token:
@@ -129,14 +129,14 @@ class Worker:
         )
         mine = {"state": StepState.RUNNING, "token": step.token}
         engine.db.attempt(Update(step, difference(step, released), {"revision": 1}, mine))
-        self._leave_gates(step)
+        self._return_leases(step)
         # A rewind may have reopened the step meanwhile, and have left it to this claim.
         workflow = engine.db.get(Workflow, step.workflow_id)
         current = engine.db.get(Step, step.run, step.number)
         if workflow is not None and current is not None and _may_start(workflow, current):
             engine.send(step_states.work_for(current, now))
 
-    def _leave_gates(self, step: Step) -> None:
+    def _return_leases(self, step: Step) -> None:
         leases, self._leases = self._leases, []
         try:
             limits.leave(self._engine, leases, step.token or "")
@@ -151,11 +151,11 @@ class Worker:
             return None
         try:
             recorded = Attempt(engine, step, definition, self._client).run()
-        except Belated:
+        except ClaimExpired:
             self._release(step)
             return None
         self._steps_run += 1
-        self._leave_gates(step)
+        self._return_leases(step)
         now = engine.clock.now()
         if recorded is None:
             return None
