@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from perdure.engine.worker.mutation import Transaction
 from perdure.errors import (
     ConditionFailed,
     DefinitionError,
@@ -43,6 +42,7 @@ from perdure.replay.context import Context
 from perdure.sdk.app import App
 from perdure.sdk.current import CurrentStep, current_step
 from perdure.sdk.event import Event
+from perdure.sdk.transaction import Transaction
 
 if TYPE_CHECKING:
     from perdure.client.client import Client

@@ -57,7 +57,7 @@ def _replay(app, journal, load):
     workflow = journal.workflow
     execution = Execution(app, workflow, journal.run_input, load, lambda *_, **__: None)
     try:
-        execution.journal.extend(journal.steps.values(), workflow.issued, workflow.steps)
+        execution.add_steps(journal.steps.values(), workflow.issued, workflow.steps)
         execution.replay(workflow, journal.entries, journal.steps)
         return execution.ending
     finally:

@@ -13,8 +13,8 @@ from perdure.values.tagged import dumps
 
 if TYPE_CHECKING:
     from perdure.client.client import Client
-    from perdure.engine.worker.mutation import Transaction
     from perdure.replay.context import Context
+    from perdure.sdk.transaction import Transaction
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -121,9 +121,8 @@ def _plan_restart(
 
 def _try_out(engine: Engine, journal: Snapshot) -> None:
     """Run the first turn in memory, and raise if it would fail."""
-    run, now = RunState(engine, journal), engine.clock.now()
+    run, now = RunState(engine, journal, is_silent=True), engine.clock.now()
     try:
-        run.execution.log = lambda *_, **__: None
         run.begin(now)
         Delivery(engine, run, now, is_trial=True).fill()
         if isinstance(ending := run.execution.ending, Failed):

@@ -14,7 +14,7 @@ from perdure.model.policies import (
 )
 from perdure.model.records import Payload, RunInput, Step, StepKind, StepState
 from perdure.replay.commands import Call
-from perdure.sdk.app import App
+from perdure.sdk.app import App, Definition
 from perdure.store.queues import MAX_DELAY, Delayed
 from perdure.store.writes import Update, difference
 
@@ -30,9 +30,10 @@ def retry_to_text(setting: Retry | bool | None, app: App) -> str | None:
     return None if setting is None else app.policy(setting).to_text()
 
 
-def configured(step: Step, call: Call, run_input: RunInput) -> Step:
+def configured(
+    step: Step, call: Call, run_input: RunInput, app: App, workflow: Definition | None
+) -> Step:
     """A pool step under today's code: the call's settings, then its step's, then its workflow's."""
-    app, workflow = call.execution.app, call.execution.definition
     own, target = call.options, call.definition
     assert target is not None and workflow is not None
     started = None if run_input.retry is None else Retry.from_text(run_input.retry)

@@ -57,7 +57,7 @@ def replay(app: App, archive: Any) -> ErrorInfo | None:
         raise InvalidValue(f"This is not a journal that Perdure exported ({error!r}).") from None
     execution = Execution(app, workflow, run_input, packing.expand, lambda *_, **__: None)
     try:
-        execution.journal.extend(steps.values(), workflow.issued, workflow.steps)
+        execution.add_steps(steps.values(), workflow.issued, workflow.steps)
         begun = workflow if workflow.began_at else workflow._replace(began_at=0, frontier=True)
         execution.replay(begun, entries, steps)
         ending = execution.ending

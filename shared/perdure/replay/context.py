@@ -33,8 +33,8 @@ from perdure.values.codec import codec_for
 from perdure.values.tagged import dumps, loads
 
 if TYPE_CHECKING:
-    from perdure.engine.worker.mutation import Transaction
     from perdure.replay.execution import Execution
+    from perdure.sdk.transaction import Transaction
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -7,7 +7,7 @@ import contextvars
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from perdure.errors import InvalidArguments, InvalidValue, PerdureError
@@ -78,6 +78,24 @@ class Execution:
         self._patches: dict[str, bool] = {}
         self._deadline = Deadline(span(app.guard.busy, "busy") / SECOND)
         self._main: asyncio.Task[None] | None = None
+
+    @property
+    def calls_made(self) -> int:
+        return self.journal.cursor
+
+    def add_steps(self, steps: Iterable[Step], issued: int, next_number: int) -> None:
+        """Take in stored rows, for the code's calls to be matched against."""
+        self.journal.extend(steps, issued, next_number)
+
+    def take_changed_calls(self) -> list[Call]:
+        """The calls made or withdrawn since this was last asked. Their rows may be out of date."""
+        changed = list(self.touched.values())
+        self.touched.clear()
+        return changed
+
+    def has_reusable_after(self, number: int) -> bool:
+        """Whether a step that a rewind has kept, and that no call has taken, followed this one."""
+        return self.journal.reusable.follow(number)
 
     def begin(self, at: Millis) -> None:
         self.loop.now = self.latest = at
