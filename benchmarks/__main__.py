@@ -1,4 +1,4 @@
-"""Prints every figure beside its target, or only those of the parts named. Fails on a miss."""
+"""Prints every figure, or only those of the parts named. Fails if one misses its target."""
 
 from __future__ import annotations
 

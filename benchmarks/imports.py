@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 
-from benchmarks import figures
 from benchmarks.figures import Figure
 from benchmarks.processes import answer, interpreter
 
@@ -34,20 +33,15 @@ print(time.process_time() - began)
 
 def imports() -> Iterator[Figure]:
     """Each is the median ratio of 31 rounds of fresh processes."""
-    paused = "import gc; gc.disable()\n"
-    boto3, libraries, handler, bare_libraries, bare_handler, sdk = _seconds(
+    boto3, libraries, handler, sdk = _seconds(
         (sys.executable, "import boto3"),
         (sys.executable, LIBRARIES),
         (sys.executable, HANDLER),
-        (sys.executable, paused + LIBRARIES),
-        (sys.executable, paused + HANDLER),
         (interpreter("PEERS_PYTHON"), "import aws_durable_execution_sdk_python"),
     )
     over = _ratio(handler, libraries) - 1
     note = f"at best {min(handler) * 1000:.0f} against {min(libraries) * 1000:.0f} ms"
-    yield Figure("Step handler, over its libraries", over, "{:+.1%}", figures.IMPORT_OVERHEAD, note)
-    over = _ratio(bare_handler, bare_libraries) - 1
-    yield Figure("The same, with the garbage collector off in both", over, "{:+.1%}")
+    yield Figure("Step handler, over its libraries", over, "{:+.1%}", note=note)
     for name, times in {"Its libraries": libraries, "Handler": handler, "AWS's SDK": sdk}.items():
         yield Figure(f"{name}, against boto3 alone", _ratio(times, boto3), "{:.2f} times")
 

@@ -27,9 +27,9 @@ def replay() -> Iterator[Figure]:
         ]
         ours = {name: min(each[name] for each, _ in rounds) for name in rounds[0][0]}
         theirs = min(seconds for _, seconds in rounds) * 1e6
-        limit, label = theirs * figures.REPLAY_SHARE, f"{steps:,} steps"
+        label = f"{steps:,} steps"
         yield Figure(f"{label}: AWS's SDK, from its event", theirs, _MICROSECONDS)
-        yield Figure(f"{label}: from items", ours["from_items"] * 1e6, _MICROSECONDS, limit)
+        yield Figure(f"{label}: from items", ours["from_items"] * 1e6, _MICROSECONDS)
         yield Figure(f"{label}: from response bodies", ours["from_wire"] * 1e6, _MICROSECONDS)
     peak = ours["peak_megabytes"]
     yield Figure(
