@@ -25,7 +25,7 @@ from perdure.errors import DefinitionError
 Requirements: TypeAlias = str | Path | Sequence[str]
 
 MAX_UNZIPPED = 250 * 2**20
-_COMMAND_LINE_ONLY = ("rich", "typer")
+_COMMAND_LINE_ONLY = ("charset-normalizer", "rich", "typer")
 # A project's requirements usually list these too. Perdure is copied from where it is installed.
 _NEVER_FETCHED = ("perdure", "aws-cdk-lib", "cdk-nag", "constructs", "moto")
 

@@ -25,6 +25,9 @@ UNREADABLE = {
     "zeros": (bytes(64), "not plain text"),
     "rich text": (rb"{\rtf1\ansi Hello}", "not plain text"),
     "cut short": ("Hello".encode("utf-16")[:-1], "not valid UTF-16"),
+    "UTF-32 cut short": ("Hello".encode("utf-32")[:-1], "not valid UTF-32"),
+    "cut in an emoji": ("Hello 😀".encode("utf-16-le")[:-2], "not valid UTF-16"),
+    "half a surrogate pair": (b"\xff\xfeH\0\0\xd8i\0", "byte 4 is not valid UTF-16"),
     "two encodings": ("é".encode() + " é".encode("cp1252"), "byte 3 is not valid UTF-8"),
     "Cyrillic code page": ("где мой чайник".encode("cp1251"), "Save it as UTF-8"),
     "Shift JIS": ("注文はどこですか".encode("shift_jis"), "Save it as UTF-8"),
@@ -49,6 +52,14 @@ def test_every_way_of_saving_gives_the_same_arguments(echoed, tmp_path):
         document.write_bytes(save(json.dumps({"b": TEXT}, ensure_ascii=False, indent=2)))
         assert echoed(f"a@{text}", f"@{document}") == [TEXT, TEXT], way
         assert echoed("-", stdin=document.read_bytes()) == [None, TEXT], way
+
+
+@pytest.mark.parametrize(
+    "text", ["café", "£5", "20 €", "“Hello”", "# coding: cp1252\né", "ok", "½ ± ¾"]
+)
+def test_short_text_is_not_mistaken_for_another_encoding(echoed, text):
+    for way, save in SAVED.items():
+        assert echoed("a@-", stdin=save(text)) == [text, None], way
 
 
 def test_text_stays_text_and_json_is_asked_for(echoed):

@@ -63,6 +63,7 @@ def test_the_zip_has_the_app_its_requirements_and_perdure_for_arm64(project, bun
     top = {name.partition("/")[0] for name in names}
     assert {"idna", "boto3", "pynamodb", "pydantic", "aws_lambda_powertools"} <= top
     assert not {"aws_cdk", "jsii", "perdure_cdk", "moto", "typer", "rich", "uv", "bin"} & top
+    assert not {"charset_normalizer", "filelock"} & top
     assert {struct.unpack_from("<H", library, 18)[0] for library in native} == {AARCH64}
     assert any(".cpython-313-aarch64-" in name for name in names)
     assert modes == {0o444}

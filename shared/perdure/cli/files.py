@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import os
 import re
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32_LE
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from perdure.cli import screen
 from perdure.errors import InvalidRequest, ValueTooLarge
 
 STDIN = "-"
 
-# UTF-32's little-endian mark begins with UTF-16's, so it goes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _BINARY = re.compile(r"[\x00-\x06\x0e-\x19]|\A%PDF-|\A\{\\rtf")
 # A western word has few accents in a row. Text in another script's code page has little else.
 _OTHER_SCRIPT = re.compile(rb"[\xc0-\xff]{4}")
@@ -56,30 +53,43 @@ def read_text(path: str, limit: int) -> str:
 
 
 def _decode(data: bytes, name: str) -> str:
-    marked = next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
-    encoding = marked or _unmarked_utf16(data) or "utf-8"
+    # Almost any even number of bytes is valid UTF-16, so it needs a mark or many zeros.
+    is_wide = data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or data.count(0) > len(data) / 4
+    # The library's scores reject or misread short text and symbols, such as "£5", so they are
+    # ignored. A wrong reading turns letters into rarer characters, which are longer in UTF-8.
+    encodings = _WIDE if is_wide else _NARROW
+    readings = from_bytes(
+        data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False
+    )
+    reading = min(readings, key=lambda each: len(str(each).encode()), default=None)
+    if reading is None or _is_byte_swapped(reading):
+        wide = "utf-32" if data.startswith((BOM_UTF32_LE, BOM_UTF32_BE)) else "utf-16"
+        raise _unreadable(data, wide if is_wide else "utf-8", name)
+    if reading.encoding == "cp1252":
+        has_utf8_too = not data.decode(errors="ignore").isascii()
+        if has_utf8_too or _OTHER_SCRIPT.search(data) or _BINARY.search(str(reading)):
+            raise _unreadable(data, "utf-8", name)
+        screen.note(f"{name} is not UTF-8, so it was read as Windows-1252.")
+    return str(reading)
+
+
+def _is_byte_swapped(reading: CharsetMatch) -> bool:
+    """Damaged UTF-16 is often valid in the other byte order, where it has no Latin letters."""
+    latin = str(reading).encode("latin-1", errors="ignore")
+    return reading.encoding in ("utf_16_le", "utf_16_be") and len(latin) <= len(reading.raw) / 4
+
+
+def _unreadable(data: bytes, expected: str, name: str) -> InvalidRequest:
+    """Names the byte at which the file stops being the `expected` encoding, unless it is binary."""
     try:
-        return data.decode(encoding)
+        data.decode(expected)
     except UnicodeDecodeError as error:
-        problem = f"byte {error.start:,} is not valid {encoding.upper()}"
-    if not marked and _BINARY.search(data.decode("latin-1")):
-        raise _not_text(name)
-    has_utf8_too = not data.decode(errors="ignore").isascii()
-    western = data.decode("cp1252", errors="replace")
-    if marked or has_utf8_too or _OTHER_SCRIPT.search(data) or "\ufffd" in western:
-        raise InvalidRequest(
-            f"{name} is damaged or in an unknown encoding: {problem}. Save it as UTF-8."
-        )
-    screen.note(f"{name} is not UTF-8, so it was read as Windows-1252.")
-    return western
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """In UTF-16, every other byte of Latin letters, digits and spaces is zero."""
-    even, odd = data[::2].count(0), data[1::2].count(0)
-    if max(even, odd) <= len(data) / 4:
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
+        if not _BINARY.search(data.decode(expected, errors="ignore")):
+            return InvalidRequest(
+                f"{name} is damaged or in an unknown encoding: byte {error.start:,} is not valid "
+                f"{error.encoding.upper()}. Save it as UTF-8."
+            )
+    return _not_text(name)
 
 
 def _not_text(name: str) -> InvalidRequest:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import filelock
 
 from perdure.errors import InvalidRequest, PerdureError
 from perdure.local import state
@@ -28,21 +29,15 @@ class StateFile:
             if self.path.exists() and not self.path.is_file():
                 raise InvalidRequest("It is not a file.")
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            lock = self._beside("lock").open("w")
-        with lock:
-            if sys.platform != "win32":
-                import fcntl
-
-                with self._explained():
-                    try:
-                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    except BlockingIOError:
-                        raise InvalidRequest("Another dev server is using it.") from None
             try:
+                lock = filelock.FileLock(self._beside("lock")).acquire(blocking=False)
+            except filelock.Timeout:
+                raise InvalidRequest("Another dev server is using it.") from None
+        try:
+            with lock:
                 yield
-            finally:
-                lock.close()
-                self._beside("lock").unlink(missing_ok=True)
+        finally:
+            self._beside("lock").unlink(missing_ok=True)
 
     def load(self, account: Account, triggers: Triggers, now: Millis) -> int:
         """Returns the number of workflows. A file that is missing or empty has none."""
