@@ -1,8 +1,8 @@
-"""Only sweeps that have something to do are run, and patrols do not go on for ever."""
+"""Only sweeps that have something to do are run, and step recovery does not go on for ever."""
 
 import pytest
 
-from perdure.local.sweeps import PATROLS, SweepSchedule
+from perdure.local.sweeps import IDLE_SWEEPS, SweepSchedule
 from perdure.model.clock import HOUR, MINUTE
 
 YEAR = 365 * 24 * HOUR
@@ -23,7 +23,7 @@ def add_step(account, **times):
     account.client("dynamodb").put_item(TableName=account.deployment.steps_table, Item=item)
 
 
-def patrol(account, schedule, now, until):
+def sweep_times(account, schedule, now, until):
     """The times of the sweeps, while one workflow asks for another every 15 minutes."""
     sweeps = []
     set_due(account, "stuck", now)
@@ -44,8 +44,8 @@ def test_the_next_sweep_is_the_first_minute_to_come_at_which_a_row_is_due(accoun
 
 
 def test_a_stuck_workflow_is_left_to_rest_until_something_happens(account, schedule):
-    sweeps = patrol(account, schedule, 0, YEAR)
-    assert len(sweeps) == PATROLS
+    sweeps = sweep_times(account, schedule, 0, YEAR)
+    assert len(sweeps) == IDLE_SWEEPS
     assert schedule.next_at(sweeps[-1]) is None
     add_step(account)
     assert schedule.next_at(sweeps[-1]) == sweeps[-1] + 15 * MINUTE
@@ -53,11 +53,11 @@ def test_a_stuck_workflow_is_left_to_rest_until_something_happens(account, sched
 
 def test_a_resting_workflow_does_not_delay_another(account, schedule):
     set_due(account, "sleeper", YEAR)
-    sweeps = patrol(account, schedule, 0, YEAR)
-    assert (len(sweeps), schedule.next_at(sweeps[-1])) == (PATROLS, YEAR)
+    sweeps = sweep_times(account, schedule, 0, YEAR)
+    assert (len(sweeps), schedule.next_at(sweeps[-1])) == (IDLE_SWEEPS, YEAR)
 
 
 def test_a_resting_workflow_is_swept_in_time_to_arm_its_timer(account, schedule):
     add_step(account, deadline=YEAR)
-    late = patrol(account, schedule, 0, 2 * YEAR)[PATROLS:]
+    late = sweep_times(account, schedule, 0, 2 * YEAR)[IDLE_SWEEPS:]
     assert [(at - YEAR) // MINUTE for at in late] == [-16, -1, 14]

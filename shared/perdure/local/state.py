@@ -119,7 +119,7 @@ def restore(state: State, account: Account, triggers: Triggers, now: Millis) -> 
         put(*place, each.rows)
     for key, text in state.payloads.items():
         account.client("s3").put_object(Bucket=deployment.bucket, Key=key, Body=_to_bytes(text))
-    # A pool that the app has lost has no queue. Its steps are found by a patrol, and moved.
+    # A pool that the app has lost has no queue. Step recovery finds its steps, and moves them.
     for name in _backlogs(triggers):
         for number, message in enumerate(state.queues.get(name, ())):
             wait = min(max(message.not_before - now, 0), MAX_DELAY)

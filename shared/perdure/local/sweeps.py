@@ -1,8 +1,9 @@
 """Says which of the minutely sweeps have something to do, so that the others can be skipped.
 
-A workflow that is stuck is patrolled for ever. So a row that was due at `PATROLS` sweeps, while no
-row of a workflow, step or event came or went, is left to rest. Only a timer can then make a sweep
-matter to it, so it is patrolled again from shortly before the next time that any step waits for.
+A workflow that is stuck keeps coming due for step recovery, so sweeps would never end.
+A row is therefore left to rest once it has been due at `IDLE_SWEEPS` sweeps, while no row of a
+workflow, step or event came or went. Only a timer can then make a sweep matter to it, so it is
+swept again from shortly before the next time that any step waits for.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from perdure.model import topology
 from perdure.model.clock import MINUTE, SECOND, Millis
 
 # Enough, even a minute apart, to outlast the longest claim on a step.
-PATROLS = 20
+IDLE_SWEEPS = 20
 PERIOD = topology.SWEEP_SECONDS * SECOND
 # A timer is armed by a sweep this long before it rings.
 _LEAD = 15 * MINUTE + PERIOD
@@ -27,7 +28,7 @@ _STEP_TIMES = ("deadline", "not_before")
 class SweepSchedule:
     def __init__(self, account: Account) -> None:
         self._tables = {table: account.rows(table) for table in topology.TABLES}
-        self._patrols: Counter[Hashable] = Counter()
+        self._times_swept: Counter[Hashable] = Counter()
         self._resting: set[Hashable] = set()
         self._turnover = 0
         self._last: Millis = 0
@@ -51,12 +52,12 @@ class SweepSchedule:
 
     def note_sweep(self, now: Millis) -> None:
         self._last = now
-        self._patrols.update(row for at, row in self._due(until=now))
-        self._resting = {row for row, count in self._patrols.items() if count >= PATROLS}
+        self._times_swept.update(row for at, row in self._due(until=now))
+        self._resting = {row for row, count in self._times_swept.items() if count >= IDLE_SWEEPS}
 
     def forget(self) -> None:
-        """Something has happened, so a patrol may find work again."""
-        self._patrols.clear()
+        """Something has happened, so step recovery may find work again."""
+        self._times_swept.clear()
         self._resting.clear()
 
     def _due(

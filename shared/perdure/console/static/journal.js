@@ -84,8 +84,8 @@ export class Journal {
     if (JSON.stringify(before.args) !== JSON.stringify(status.args)) return true;
     // continue_as_new keeps the generation. Its first step is younger than those that are held.
     const [first] = (await call("list_steps", { id: this.#id, limit: 1 })).items;
-    const born = first ? millis(first.created_at) : 0;
-    const isOlder = (step) => this.isCurrent(step.number) && millis(step.created_at) < born;
+    const startedAt = first ? millis(first.created_at) : 0;
+    const isOlder = (step) => this.isCurrent(step.number) && millis(step.created_at) < startedAt;
     return [...this.#steps.values()].some(isOlder);
   }
 
