@@ -6,7 +6,7 @@ import functools
 
 from perdure.cli.target import Target
 from perdure.model.records import State, StepKind
-from perdure.sdk.views import Status
+from perdure.sdk.views import Status, WaitReason
 
 _AT_MOST = 3
 
@@ -42,7 +42,7 @@ def _for_waits(target: Target, status: Status) -> dict[tuple[str, ...], str]:
             moves["Send the event", "send", status.id, step.name, "JSON"] = ""
         elif step.child_id is not None:
             moves["See the child", "status", step.child_id] = ""
-        elif step.pool and (step.waiting_for or "").endswith("is paused"):
+        elif step.pool and step.reason == WaitReason.POOL_PAUSED:
             paused_in_code = {pool.name for pool in pools() if not pool.declared_parallelism}
             way = "--limit N" if step.pool in paused_in_code else "--reset"
             moves["Unpause the pool", "pool", step.pool] = way

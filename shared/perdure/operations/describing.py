@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.engine.core import Engine
 from perdure.errors import ErrorInfo
+from perdure.model import keys
 from perdure.model.clock import Millis, to_datetime
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import (
@@ -20,11 +21,26 @@ from perdure.model.records import (
     StepState,
     Workflow,
 )
-from perdure.sdk.views import NEXT_TURN, Status, StepInfo
+from perdure.sdk.views import Status, StepInfo, WaitReason
 from perdure.values import failures
 from perdure.values.tagged import loads
 
-_REASONS_SHOWN = 3
+_STEPS_SHOWN = 3
+_LIMITS: dict[str | None, WaitReason] = {
+    keys.LIMIT_PER_KEY: WaitReason.KEY_LIMIT,
+    keys.LIMIT_RATE: WaitReason.RATE_LIMIT,
+}
+
+
+class _Wait(NamedTuple):
+    """One wait, as programs and as people are told of it."""
+
+    reason: WaitReason | None
+    words: str | None
+    until: Millis | None = None
+
+
+_NO_WAIT = _Wait(None, None)
 
 
 class Describer:
@@ -46,6 +62,7 @@ class Describer:
     ) -> Status:
         """A listing gives no `open_steps`."""
         in_progress = [self.step(workflow, step) for step in open_steps or ()]
+        wait = _NO_WAIT if open_steps is None else self._workflow_wait(workflow, in_progress)
         return Status(
             workflow.id,
             workflow.name,
@@ -56,17 +73,18 @@ class Describer:
             self.error(workflow.error),
             workflow.generation,
             in_progress,
-            None if open_steps is None else self._awaited(workflow, in_progress),
+            wait.words,
             workflow.steps,
             to_datetime(workflow.created_at),
             moment(workflow.finished_at),
             workflow.parent_id,
+            wait.reason,
         )
 
     def step(self, workflow: Workflow, step: Step) -> StepInfo:
         state = self._state(workflow, step)
         is_open = state in (StepState.PENDING, StepState.RUNNING)
-        waiting_for, until = self._wait(step) if is_open else (None, None)
+        wait = self._step_wait(step) if is_open else _NO_WAIT
         return StepInfo(
             step.number,
             step.name,
@@ -82,9 +100,10 @@ class Describer:
             step.event_id,
             step.child_id,
             None if step.pool == INLINE_POOL else step.pool,
-            waiting_for,
-            moment(until),
+            wait.words,
+            moment(wait.until),
             self.value(step.progress),
+            wait.reason,
         )
 
     def _load(self, payload: Payload) -> bytes:
@@ -105,46 +124,61 @@ class Describer:
             StepState.RUNNING if runs_on and step.state == StepState.RUNNING else StepState.CANCELED
         )
 
-    def _wait(self, step: Step) -> tuple[str, Millis | None]:
+    def _step_wait(self, step: Step) -> _Wait:
         if step.kind == StepKind.WORKFLOW:
-            return f"child workflow {step.child_id}", None
+            return _Wait(WaitReason.CHILD, f"child workflow {step.child_id}")
+        if step.kind == StepKind.SLEEP:
+            return _Wait(WaitReason.TIMER, "a timer", step.deadline)
         if step.kind not in POOL_KINDS:
-            what = "a timer" if step.kind == StepKind.SLEEP else f'event "{step.name}"'
-            return what, step.deadline
+            return _Wait(WaitReason.EVENT, f'event "{step.name}"', step.deadline)
         if step.state == StepState.RUNNING:
-            return f"attempt {step.attempts} to finish", step.claimed_at + step.timeout
+            times_out = step.claimed_at + step.timeout
+            return _Wait(WaitReason.ATTEMPT, f"attempt {step.attempts} to finish", times_out)
         if step.not_before > self._now:
-            what = f"round {step.rounds + 1} of a poll" if step.rounds else "its start time"
-            return (
-                f"attempt {step.attempts + 1}, a retry" if step.attempts else what,
-                step.not_before,
-            )
+            return _delay(step)
         if step.pool is None or step.pool == INLINE_POOL:
-            return "a worker", None
+            return _Wait(WaitReason.WORKER, "a worker")
         if self._engine.pools.limit(step.pool) == 0:
-            return f'pool "{step.pool}", which is paused', None
+            return _Wait(WaitReason.POOL_PAUSED, f'pool "{step.pool}", which is paused')
         if (step.function or step.name) not in self._engine.app.steps:
-            return "a deploy of code that has this step", None
+            return _Wait(WaitReason.DEPLOY, "a deploy of code that has this step")
+        reason = _LIMITS.get(step.held_by, WaitReason.POOL_SLOT)
         limit = f" ({step.held_by})" if step.held_by else ""
-        return f'a slot in pool "{step.pool}"{limit}', None
+        return _Wait(reason, f'a slot in pool "{step.pool}"{limit}')
 
-    def _awaited(self, workflow: Workflow, in_progress: list[StepInfo]) -> str | None:
+    def _workflow_wait(self, workflow: Workflow, in_progress: list[StepInfo]) -> _Wait:
         if workflow.state in FINISHED:
-            return None
+            return _NO_WAIT
         if workflow.state == State.CREATED:
-            return "begin()"
+            return _Wait(WaitReason.BEGIN, "begin()")
         if workflow.state == State.BLOCKED:
-            return "a deploy of code that matches its journal"
+            return _Wait(WaitReason.DEPLOY, "a deploy of code that matches its journal")
         if workflow.began_at is None and workflow.start_at > self._now:
-            return f"its start time, {to_datetime(workflow.start_at).isoformat()}"
-        if not in_progress:
-            return NEXT_TURN if workflow.due_at else "nothing durable: only a cancel can end it"
-        reasons = [
-            f"step {step.number} ({step.name}): {step.waiting_for}"
-            + (f" until {step.until.isoformat()}" if step.until else "")
-            for step in in_progress[:_REASONS_SHOWN]
-        ]
-        return "; ".join(reasons + ["and more"] * (len(in_progress) > _REASONS_SHOWN))
+            start_time = to_datetime(workflow.start_at).isoformat()
+            return _Wait(WaitReason.START_TIME, f"its start time, {start_time}")
+        if in_progress:
+            return _Wait(WaitReason.STEPS, _summary(in_progress))
+        if workflow.due_at:
+            return _Wait(WaitReason.NEXT_TURN, "its next turn")
+        return _Wait(WaitReason.NOTHING_DURABLE, "nothing durable: only a cancel can end it")
+
+
+def _delay(step: Step) -> _Wait:
+    """The wait of a step that may not start yet."""
+    if step.attempts:
+        return _Wait(WaitReason.RETRY, f"attempt {step.attempts + 1}, a retry", step.not_before)
+    if step.rounds:
+        return _Wait(WaitReason.POLL, f"round {step.rounds + 1} of a poll", step.not_before)
+    return _Wait(WaitReason.START_TIME, "its start time", step.not_before)
+
+
+def _summary(in_progress: list[StepInfo]) -> str:
+    waits = [
+        f"step {step.number} ({step.name}): {step.waiting_for}"
+        + (f" until {step.until.isoformat()}" if step.until else "")
+        for step in in_progress[:_STEPS_SHOWN]
+    ]
+    return "; ".join(waits + ["and more"] * (len(in_progress) > _STEPS_SHOWN))
 
 
 def moment(time: Millis | None) -> datetime | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import AfterValidator
@@ -20,7 +21,36 @@ from perdure.values.tagged import untag
 T = TypeVar("T")
 Value = Annotated[Any, AfterValidator(untag)]
 
-NEXT_TURN = "its next turn"  # the `waiting_for` of a workflow that is due
+
+class WaitReason(StrEnum):
+    """Why a workflow or a step has not finished. Later releases may add reasons."""
+
+    # Of a workflow.
+    BEGIN = "begin"  # it was only created
+    NEXT_TURN = "next_turn"  # it is due, and goes on by itself
+    STEPS = "steps"  # each of `in_progress` has its own reason
+    NOTHING_DURABLE = "nothing_durable"  # only a cancel can end it
+    # Of either.
+    START_TIME = "start_time"
+    DEPLOY = "deploy"  # of code that matches the workflow's journal, or that has the step
+    # Of a step.
+    CHILD = "child"
+    TIMER = "timer"
+    EVENT = "event"
+    ATTEMPT = "attempt"  # one is running
+    RETRY = "retry"
+    POLL = "poll"  # its next round
+    WORKER = "worker"  # it is ready, and belongs to no pool
+    POOL_PAUSED = "pool_paused"
+    POOL_SLOT = "pool_slot"
+    KEY_LIMIT = "key_limit"  # the pool's `max_per_key`
+    RATE_LIMIT = "rate_limit"  # the pool's `rate`
+
+    UNKNOWN = "unknown"  # never sent: it stands for a reason that is newer than this client
+
+    @classmethod
+    def _missing_(cls, value: object) -> WaitReason | None:
+        return cls.UNKNOWN if isinstance(value, str) else None
 
 
 @dataclass(frozen=True)
@@ -44,11 +74,15 @@ class StepInfo:
     waiting_for: str | None
     until: datetime | None
     progress: Value
+    reason: WaitReason | None = None
 
 
 @dataclass(frozen=True)
 class Status:
-    """`waiting_for` says in words why an unfinished workflow is not finished."""
+    """`waiting_for` says in words why an unfinished workflow is not finished.
+
+    `reason` says the same to a program. A deployment older than that field leaves it out.
+    """
 
     id: str
     name: str
@@ -64,6 +98,7 @@ class Status:
     created_at: datetime
     finished_at: datetime | None
     parent_id: str | None
+    reason: WaitReason | None = None
 
 
 @dataclass(frozen=True)
@@ -158,7 +193,7 @@ class BulkResult:
 
 @dataclass(frozen=True)
 class PoolStatus:
-    """The counts are SQS's estimates, of messages: steps in line at a limit hold none."""
+    """The counts are SQS's estimates, of messages: a step in a limiter's wait queue has none."""
 
     name: str
     max_parallelism: int

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from perdure.cli import exits, parsing, screen
-from perdure.cli.commands.watch import Watch
-from perdure.cli.commands.watch import watch as follow
+from perdure.cli.commands.watch import Watch, follow
 from perdure.cli.target import Id, Target
 from perdure.errors import InvalidArguments, InvalidRequest, InvalidValue, UnknownFunction
 from perdure.model.records import StepKind

@@ -14,7 +14,7 @@ from perdure.client.session import parse
 from perdure.errors import WaitTimeout
 from perdure.model.clock import span
 from perdure.model.records import FINISHED, State
-from perdure.sdk.views import NEXT_TURN, Status, StepInfo
+from perdure.sdk.views import Status, StepInfo, WaitReason
 
 Watch = Annotated[bool, typer.Option("--watch", "-w", help="Then follow it, as `watch` does.")]
 
@@ -32,7 +32,11 @@ def watch(
     ] = None,
 ) -> None:
     """Follow a workflow's steps until it stops. Exits with 0 only if it completes."""
-    seconds = parsing.seconds(timeout, "--timeout")
+    follow(target, id, parsing.seconds(timeout, "--timeout"))
+
+
+def follow(target: Target, id: str, seconds: float | None = None) -> None:
+    """What the `watch` command and the `--watch` option both do. It gives up after `seconds`."""
     follower = _Follower(target, id)
     if not target.client.wait(follower.look, None if seconds is None else span(seconds, "timeout")):
         status = follower.status
@@ -62,13 +66,13 @@ class _Follower:
         before, now = self.document, self._target.client.call("status", id=self._id)
         self.document = now
         # Straight after a resume, the failed step's row has yet to be reset.
-        is_early = not self._shown and now["waiting_for"] == NEXT_TURN
+        is_early = not self._shown and _is_due(now)
         if not self._target.json and not is_early:
             if before and _is_rewritten(before, now):
                 self._settled = None
             self._show_steps(first_news=0 if self._shown else now["steps"] - _RECENT)
-            is_idle = now["waiting_for"] not in (None, NEXT_TURN) and not now["in_progress"]
-            if is_idle and now["waiting_for"] != before.get("waiting_for"):
+            is_idle = now["state"] not in FINISHED and not now["in_progress"] and not _is_due(now)
+            if is_idle and any(now.get(key) != before.get(key) for key in ("state", "reason")):
                 screen.say(_clock(), f"The workflow waits for {now['waiting_for']}")
         return now["state"] in _STOPPED
 
@@ -79,12 +83,26 @@ class _Follower:
             for step in page["items"]:
                 number, is_open = step["number"], step["state"] in _OPEN
                 all_finished &= not is_open
-                seen = [step[key] for key in ("created_at", "state", "attempts", "waiting_for")]
+                seen = _news(step)
                 if self._shown.get(number) != seen and (is_open or number >= first_news):
                     _show(parse(StepInfo, step))
                 self._shown[number] = seen
             if all_finished and page["cursor"] is not None:
                 self._settled = page["cursor"]
+
+
+def _is_due(status: dict[str, Any]) -> bool:
+    """Whether the workflow only waits for its next turn."""
+    if "reason" not in status:  # an older deployment
+        return status["state"] == State.RUNNING and not status["in_progress"]
+    return bool(status["reason"] == WaitReason.NEXT_TURN)
+
+
+def _news(step: dict[str, Any]) -> list[object]:
+    """A step gets a new line when any of these changes."""
+    # Only its time tells one round of a poll from the next.
+    next_round = step["until"] if step.get("reason") == WaitReason.POLL else None
+    return [step["created_at"], step["state"], step["attempts"], step.get("reason"), next_round]
 
 
 def _is_rewritten(before: dict[str, Any], now: dict[str, Any]) -> bool:

@@ -7,6 +7,7 @@ import { button, count, errorBlock, errorLine, runLink } from "./widgets.js";
 
 const REASONS_SHOWN = 5;
 const ERROR_CHARACTERS = 300;
+const POOL_LIMITS = ["pool_slot", "key_limit", "rate_limit"];
 
 /** `culprit` is the step that the run's error names, once it has been read. */
 export function diagnosis(status, culprit, controls) {
@@ -66,7 +67,7 @@ export const waiting = (step) => [
 
 const untilMeans = (step) =>
   step.kind === "event" || step.state === "running" ? "times out" : "due";
-const isPaused = (step) => step.waiting_for?.endsWith("which is paused");
+const isPaused = (step) => step.reason === "pool_paused";
 
 /** The button that ends a step's wait, if a person can end it. */
 export function remedy(step, controls, look) {
@@ -75,15 +76,18 @@ export function remedy(step, controls, look) {
   if (step.kind === "event") return offer("Send event", step.name, () => controls.sendEvent(step));
   const changeLimit = () => controls.changeLimit(step.pool);
   if (isPaused(step)) return offer("Unpause", step.pool, changeLimit);
-  if (!step.waiting_for.startsWith("a slot in pool")) return null;
+  if (!POOL_LIMITS.includes(step.reason)) return null;
   return button("Change limit", changeLimit, { about: step.pool });
+}
+
+function likeness({ name, state, reason, pool, attempts, child_id, error }) {
+  const wait = child_id ? null : [state, reason, pool, attempts];
+  return JSON.stringify([name, wait, error?.type]);
 }
 
 /** Steps that wait alike share a line, and those that need a person come first. */
 function reasons(steps, controls) {
-  const groups = Map.groupBy(steps, (step) =>
-    JSON.stringify([step.name, step.child_id ? null : step.waiting_for, step.error?.type]),
-  );
+  const groups = Map.groupBy(steps, likeness);
   const urgency = ([step]) =>
     isPaused(step) || step.kind === "event" ? 2 : Number(Boolean(step.error));
   const lines = [...groups.values()].sort((a, b) => urgency(b) - urgency(a));
