@@ -26,6 +26,8 @@ def dump(
     entries: list[Entry],
     load: Callable[[Payload], bytes],
 ) -> dict[str, Any]:
+    """A run as JSON, with its values loaded. Users keep these files, so the keys never change."""
+
     def fields(row: tuple[Any, ...], names: Iterable[str]) -> dict[str, Any]:
         values = ((name, getattr(row, name)) for name in names)
         return {

@@ -20,6 +20,7 @@ _ID_OR_TIME = re.compile(rb"[0-9a-fTZ:.+-]{8,}")
 
 
 def digest_of(args: bytes) -> bytes | None:
+    """The fingerprint to store beside long arguments, so that matching need not load them."""
     return fingerprint(args) if len(args) > SHORT_ARGS else None
 
 
@@ -28,16 +29,18 @@ def fingerprint_of(step: Step) -> bytes:
 
 
 def outline(args: bytes) -> int:
-    """Equal for arguments that differ only in what may be a time, an id or a random number."""
+    """A hash of arguments that leaves out whatever may be a time, an id or a random number."""
     return hash(_ID_OR_TIME.sub(b"", args))
 
 
 def lineage(earlier: str | None, fork: tuple[str, str], original: tuple[str, str]) -> str:
-    """For a fork's launch: its own id and inbox, then those of each run that it descends from."""
+    """For a fork's run input: its id and inbox, then those of each run that it descends from."""
     return json.dumps([fork, *(json.loads(earlier) if earlier else [original])])
 
 
 class Arguments:
+    """Compares arguments by fingerprint, allowing for a fork's new ids and for changed models."""
+
     def __init__(self, load: Callable[[Payload], bytes], lineage: str | None) -> None:
         self.load = load
         names = [_words(*each) for each in json.loads(lineage or "[]")]
@@ -48,7 +51,7 @@ class Arguments:
         return fingerprint_of(step) in prints or self.todays_print(step, call) in prints
 
     def prints(self, call: Call) -> list[bytes]:
-        """In a fork, also as the call would have been made with the original's ids."""
+        """The call's fingerprint and, in a fork, those it would have with each ancestor's ids."""
         forms = {call.args: None}
         for renaming in self._renamings:
             form = call.args
@@ -58,7 +61,7 @@ class Arguments:
         return [fingerprint(form) for form in forms]
 
     def todays_print(self, step: Step, call: Call, args: bytes | None = None) -> bytes | None:
-        """A model may have gained a field with a default since the step was recorded."""
+        """The step's fingerprint under the deployed code, whose models may have gained fields."""
         if call.definition is None:
             return None
         signature = call.definition.signature

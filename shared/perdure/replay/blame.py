@@ -1,4 +1,4 @@
-"""Which steps an exception leads to. `resume` reruns those, and no others."""
+"""Traces an exception back to the steps that caused it. `resume` reruns those, and no others."""
 
 from __future__ import annotations
 
@@ -7,20 +7,34 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from perdure.model.records import CANCEL
-from perdure.replay.loop import Cause, Loop, exceptions_of, inherited_blame
+from perdure.replay.futures import Cause
+from perdure.replay.loop import Loop, inherited_blame
 
 # One is enough to find a call unsafe, and the step's row must stay small.
 _MOST_HANDLED = 16
 
 
 class Blame:
+    """Remembers which step each exception came from, as the outcomes are delivered."""
+
     def __init__(self) -> None:
         # Keyed by identity. The exception is kept so that its id is not reused.
         self._steps: dict[int, tuple[BaseException, int]] = {}
         self._companions: dict[int, tuple[BaseException, list[BaseException]]] = {}
         self._timeouts: set[int] = set()
-        self.outside: BaseException | None = None
-        self.held: dict[object, list[BaseException]] = {}  # by maps that have yet to raise them
+        self._outside: BaseException | None = None
+        self._held: dict[object, list[BaseException]] = {}
+
+    def ignore(self, error: BaseException | None) -> None:
+        """Name the exception that the engine is handling, to which Python chains the code's own."""
+        self._outside = error
+
+    def hold(self, holder: object, error: BaseException) -> None:
+        """Note an exception that a map has caught, and has yet to raise."""
+        self._held.setdefault(holder, []).append(error)
+
+    def release(self, holder: object) -> None:
+        del self._held[holder]
 
     def raised(self, error: BaseException, number: int) -> None:
         self._steps[id(error)] = (error, number)
@@ -40,21 +54,21 @@ class Blame:
             if not by_cancel or number == CANCEL or number in self._timeouts
         )
         numbers = list(dict.fromkeys(found))
-        # `as_completed` raises a TimeoutError that leads nowhere.
+        # `as_completed` raises a TimeoutError with no link to its timer.
         if not numbers and isinstance(error, TimeoutError) and latest in self._timeouts:
             return [latest]
         return numbers
 
     def widened(self, fatal: list[int], loop: Loop) -> tuple[int, ...]:
-        """With the failures that the code never got, and timeouts that would cut a rerun short."""
-        held = (error for errors in self.held.values() for error in errors)
-        numbers = {*fatal, *self._all_of([*loop.unheard(), *held])}
+        """`fatal`, plus failures that the code never saw and timeouts that would end a rerun."""
+        held = (error for errors in self._held.values() for error in errors)
+        numbers = {*fatal, *self._all_of([*loop.unretrieved(), *held])}
         # A gather passes on its first exception and swallows the rest. Outer gathers come last.
-        for gather in reversed(loop.failed_gathers):
-            if numbers & self._all_of(exceptions_of([gather])):
-                numbers |= self._all_of(exceptions_of(gather._children))
-        timers = (timer for timer, errors in loop.expired_waits if numbers & self._all_of(errors))
-        return tuple(sorted(numbers.union([timer.number for timer in timers])))
+        for raised, of_children in reversed(loop.failed_gathers()):
+            if numbers & self._all_of(raised):
+                numbers |= self._all_of(of_children)
+        timers = {timer for timer, errors in loop.expired_waits() if numbers & self._all_of(errors)}
+        return tuple(sorted(numbers | timers))
 
     def _all_of(self, errors: Iterable[BaseException]) -> set[int]:
         return {number for error in errors for number in self.fatal(error)}
@@ -62,13 +76,14 @@ class Blame:
     def handling(self) -> tuple[int, ...]:
         """The steps whose exceptions, or cancellations, the running code is handling."""
         error = sys.exception()
-        if error is None or error is self.outside:
+        if error is None or error is self._outside:
             return inherited_blame.get()
         numbers = {number for number, _ in self._trace(error)}
         return tuple(sorted(numbers.union(inherited_blame.get())))[:_MOST_HANDLED]
 
     def _trace(self, error: BaseException) -> Iterator[tuple[int, bool]]:
-        seen = {id(self.outside)}
+        """Each step behind `error`, nearest first, and whether the link is a cancellation."""
+        seen = {id(self._outside)}
         todo = [error]
         for each in todo:
             if id(each) in seen:

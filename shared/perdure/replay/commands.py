@@ -1,18 +1,17 @@
-"""A durable call: what the code asked for, and the future that its outcome resolves."""
+"""A durable call: the command that the code gave, and the future that its outcome resolves."""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from datetime import timedelta
+from typing import Any, NamedTuple
 
-from perdure.model.clock import Millis
+from perdure.model.clock import Duration, Millis, span
 from perdure.model.policies import Retry
 from perdure.model.records import StepKind
-from perdure.replay.loop import Future
+from perdure.replay.futures import Future
 from perdure.sdk.app import Definition
-
-if TYPE_CHECKING:
-    from perdure.replay.execution import Execution
 
 
 class Options(NamedTuple):
@@ -46,46 +45,57 @@ class Wait(NamedTuple):
         return self.until if self.span is None else now + self.span
 
 
+NO_OPTIONS = Options()
 NO_WAIT = Wait()
 
 
-class Call(Future[Any]):
-    """A plain future, which type checkers are told is a coroutine: a real hybrid breaks `wait`.
+def remaining(duration: Duration, what: str) -> Millis:
+    """A wait's length. One worked out from a time that has passed is negative, and counts as 0."""
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    return 0 if isinstance(seconds, int | float) and seconds < 0 else span(duration, what)
 
-    `name` is None for a wait by event id, whose name only the store knows.
+
+class Call(Future[Any]):
+    """A step, child workflow, sleep, event wait or marker that the code has asked for.
+
+    It is a plain future. Type checkers are told that it is a coroutine too, so that they accept
+    `create_task(call)`, but `asyncio.wait` would refuse it if it really were one.
     """
 
-    __slots__ = (
-        *("args", "decode", "definition", "execution", "follows", "function", "handling", "kind"),
-        *("name", "number", "options", "ordinal", "position", "site", "task", "wait", "withdrawn"),
-    )
-
+    # The issuer sets these before the code or the engine sees the call.
     args: bytes
-    decode: Callable[[bytes], Any]
-    number: int
-    ordinal: int
-    position: int
-    follows: int
+    decode: Callable[[bytes], Any]  # reads its result
+    number: int  # of its step, which a rewind never changes
+    ordinal: int  # how many calls the code had made before it
+    position: int  # how many outcomes the code had seen
+    follows: int  # with `task`, its `Place`
     task: str
 
     def __init__(
-        self, execution: Execution, kind: StepKind, name: str | None, options: Options
+        self,
+        loop: asyncio.AbstractEventLoop,
+        kind: StepKind,
+        name: str | None,
+        options: Options,
+        on_cancel: Callable[[Call], None],
     ) -> None:
-        Future.__init__(self, execution.loop)
-        self.execution, self.kind, self.options = execution, kind, options
-        self.name = name
-        self.function = name  # its name, whatever `options` calls the step
-        self.site = 0  # looked up only for a new row, or while there are spares
-        self.withdrawn: int | None = None
+        super().__init__(loop)
+        self.kind = kind
+        self.name = name  # None for a wait by event id, whose name only the store knows
+        self.options = options
+        self.function = name  # the function's own name, whatever `options` calls the step
         self.definition: Definition | None = None
         self.wait = NO_WAIT
-        self.handling: tuple[int, ...] = ()
+        self.site = 0  # a checksum of the lines that made it, where that is needed
+        self.handling: tuple[int, ...] = ()  # steps whose exceptions the code was handling
+        self.withdrawn: int | None = None  # the position at which the code cancelled it
+        self._on_cancel = on_cancel
 
     def cancel(self, msg: Any = None) -> bool:
         if cancelled := super().cancel(msg):
-            self.execution.withdraw(self)
+            self._on_cancel(self)
         return cancelled
 
     def close(self) -> None:
-        """`TaskGroup` closes a coroutine that it refuses to start."""
+        """Cancel it. `TaskGroup` calls this on a coroutine that it refuses to start."""
         self.cancel()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import random
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -20,20 +19,19 @@ from typing import (
     overload,
 )
 
-from perdure.errors import InvalidArguments, InvalidRequest, PerdureError
-from perdure.model.clock import Duration, Millis, instant, span, to_datetime
+from perdure.errors import InvalidArguments, InvalidRequest
+from perdure.model.clock import Duration, instant, span, to_datetime
 from perdure.model.policies import Retry, check_count, check_name, check_retry, check_timeout
 from perdure.model.records import StepKind
-from perdure.replay.commands import NO_WAIT, Call, Options, Wait
+from perdure.replay.commands import NO_OPTIONS, NO_WAIT, Call, Options, Wait, remaining
+from perdure.replay.fanout import fan_out
+from perdure.replay.issuer import Issuer
 from perdure.replay.logger import WorkflowLogger
-from perdure.replay.reuse.trail import current_trail
 from perdure.sdk.app import Definition, Function
 from perdure.sdk.event import Event
 from perdure.values.codec import codec_for
-from perdure.values.tagged import dumps, loads
 
 if TYPE_CHECKING:
-    from perdure.replay.execution import Execution
     from perdure.sdk.transaction import Transaction
 
 P = ParamSpec("P")
@@ -55,37 +53,34 @@ Mapper: TypeAlias = (
 )
 SyncMapper: TypeAlias = Callable[[T], R] | Callable[["Transaction", T], R]
 
-_NO_OPTIONS = Options()
-
 
 class Context:
     """The first argument of a workflow."""
 
-    def __init__(self, execution: Execution, options: Options = _NO_OPTIONS) -> None:
-        self._execution = execution
+    def __init__(self, issuer: Issuer, options: Options = NO_OPTIONS) -> None:
+        self._issuer = issuer
+        self._runner = issuer.runner
         self._options = options
 
     @property
     def workflow_id(self) -> str:
-        return self._execution.workflow_id
+        return self._runner.workflow_id
 
     @property
     def random(self) -> random.Random:
         """A generator that gives the same numbers on every replay. Not for secrets."""
-        return self._execution.randomness.random
+        return self._issuer.random
 
     @property
     def logger(self) -> WorkflowLogger:
-        return WorkflowLogger(self._execution)
+        return WorkflowLogger(self._issuer)
 
     def now(self) -> datetime:
         """When the workflow received its latest outcome, in UTC."""
-        self._execution.note_draw()
-        return to_datetime(self._execution.loop.now)
+        return to_datetime(self._issuer.now())
 
     def uuid4(self) -> uuid.UUID:
-        self._execution.note_draw()
-        return self._execution.randomness.uuid4()
+        return self._issuer.uuid4()
 
     def options(
         self,
@@ -107,17 +102,17 @@ class Context:
             "name": None if name is None else check_name(name, "A step's name"),
             "retry": check_retry(retry),
             "timeout": None if timeout is None else check_timeout(timeout, "timeout"),
-            "pool": None if pool is None else self._execution.app.check_pool(pool),
+            "pool": None if pool is None else self._issuer.app.check_pool(pool),
             "limit_key": None if limit_key is None else check_name(limit_key, "limit_key"),
             "inline": inline,
             "unstable_args": unstable_args,
         }
         changes = {option: value for option, value in given.items() if value is not None}
         if run_after is not None:
-            changes.update(run_after=_remaining(run_after, "run_after"), run_at=None)
+            changes.update(run_after=remaining(run_after, "run_after"), run_at=None)
         if run_at is not None:
             changes.update(run_at=instant(run_at, "run_at"), run_after=None)
-        return Context(self._execution, self._options._replace(**changes))
+        return Context(self._issuer, self._options._replace(**changes))
 
     @overload
     def run(
@@ -145,7 +140,7 @@ class Context:
     def run_workflow(self, workflow: str, /, *a: Any, **k: Any) -> Pending[Any]: ...
     def run_workflow(self, workflow: Function | str, /, *args: Any, **kwargs: Any) -> Any:
         """Run a child workflow as one step."""
-        definition = self._execution.app.require(workflow)
+        definition = self._issuer.app.require(workflow)
         if definition.kind is not StepKind.WORKFLOW:
             raise InvalidArguments(f"{definition.name} is a step. Call it with ctx.run().")
         return self._call(definition, args, kwargs)
@@ -183,22 +178,27 @@ class Context:
         return_exceptions: bool = False,
     ) -> Any:
         """One step or child per item, at most `limit` at a time; results in input order."""
-        definition = self._execution.app.require(step_or_workflow)
+        definition = self._issuer.app.require(step_or_workflow)
         check_count(limit, "limit", 1)
         if isinstance(items, set | frozenset):
             raise InvalidArguments("A set has no order that a replay can repeat. Use sorted().")
-        work = self._map(definition, list(items), limit, return_exceptions)
-        return self._execution.loop.create_task(work)
+
+        def call(item: Any) -> Call:
+            return self._call(definition, (item,), {})
+
+        work = fan_out(call, list(items), limit, return_exceptions, self._runner.blame)
+        return self._runner.loop.create_task(work)
 
     def sleep(self, duration: Duration, name: str | None = None) -> Pending[None]:
-        context = self if name is None else self.options(name=name)
-        return context._timer(duration, is_timeout=False)  # type: ignore[return-value]
+        options = self.options(name=name)._options
+        return self._issuer.start_timer(duration, is_timeout=False, options=options)  # type: ignore[return-value]
 
     def sleep_until(self, time: datetime, name: str | None = None) -> Pending[None]:
         until = instant(time, "The time to sleep until")
         args = {"until": to_datetime(until).isoformat()}
         name = self.options(name=name)._options.name or "sleep"
-        return self._plain(StepKind.SLEEP, name, args, Wait(until=until))  # type: ignore[return-value]
+        wait = Wait(until=until)
+        return self._issuer.call_builtin(StepKind.SLEEP, name, args, self._options, wait)  # type: ignore[return-value]
 
     @overload
     def wait_for_event(
@@ -251,20 +251,22 @@ class Context:
             raise InvalidRequest("wait_for_event needs a name or an event_id.")
         else:
             check_name(name, "An event's name")
-        limit = None if timeout is None else _remaining(timeout, "timeout")
+        limit = None if timeout is None else remaining(timeout, "timeout")
         if limit is not None:
             args["timeout"] = limit / 1000
         wait = Wait(span=limit, is_timeout=True, event_id=event_id)
-        return self._plain(StepKind.EVENT, name, args, wait, codec_for(type).decode)
+        decode = codec_for(type).decode
+        return self._issuer.call_builtin(StepKind.EVENT, name, args, self._options, wait, decode)
 
     def create_event(self, name: Event[Any] | str) -> Pending[str]:
         """An unguessable id, by which one event of this name can be sent."""
         name = check_name(name.name if isinstance(name, Event) else name, "An event's name")
-        return self._plain(StepKind.MARKER, "create_event", {"name": name})  # type: ignore[return-value]
+        args = {"name": name}
+        return self._issuer.call_builtin(StepKind.MARKER, "create_event", args, self._options)  # type: ignore[return-value]
 
     def patched(self, name: str) -> bool:
         """False only for a workflow that passed this point before the patch existed."""
-        return self._execution.patched(check_name(name, "A patch's name"))
+        return self._issuer.patched(check_name(name, "A patch's name"))
 
     def poll(
         self,
@@ -280,18 +282,18 @@ class Context:
             raise InvalidRequest(f"until must be a function of the result, not {until!r:.80}.")
         if not (pause := span(every, "every")):
             raise InvalidRequest("every must be above 0.")
-        limit = None if timeout is None else _remaining(timeout, "timeout")
+        limit = None if timeout is None else remaining(timeout, "timeout")
         wait = Wait(span=limit, is_timeout=True, every=pause, condition=until)
         return lambda *args, **kwargs: self._call(definition, args, kwargs, wait)  # type: ignore[return-value]
 
     def continue_as_new(self, /, *args: Any, **kwargs: Any) -> Awaitable[NoReturn]:
         """End this journal, and start the workflow again with these arguments."""
-        definition = self._execution.definition
+        definition = self._runner.definition
         assert definition is not None
-        self._execution.continue_as_new(definition.signature.encode(args, kwargs))
+        self._runner.continue_as_new(definition.signature.encode(args, kwargs))
 
     def _step(self, step: Function | str) -> Definition:
-        definition = self._execution.app.require(step)
+        definition = self._issuer.app.require(step)
         if definition.kind is StepKind.WORKFLOW:
             raise InvalidArguments(f"{definition.name} is a workflow. Use ctx.run_workflow().")
         return definition
@@ -303,66 +305,4 @@ class Context:
         kwargs: dict[str, Any],
         wait: Wait = NO_WAIT,
     ) -> Call:
-        execution, options, signature = self._execution, self._options, definition.signature
-        call = execution.new_call(definition.kind, options.name or definition.name, options)
-        call.definition, call.wait, call.decode = definition, wait, signature.result.decode
-        call.function = definition.name
-        if execution.replaying and not options.unstable_args:
-            try:
-                call.args = signature.encode_unchecked(args, kwargs)
-            except PerdureError:
-                pass  # the checked encoding raises what the first run saw
-            else:
-                return execution.issue(call, (args, kwargs))
-        call.args = signature.encode(args, kwargs)
-        return execution.issue(call)
-
-    def _plain(
-        self,
-        kind: StepKind,
-        name: str | None,
-        args: object,
-        wait: Wait = NO_WAIT,
-        decode: Callable[[bytes], Any] = loads,
-    ) -> Call:
-        call = self._execution.new_call(kind, name, self._options)
-        call.args, call.wait, call.decode = dumps(args), wait, decode
-        return self._execution.issue(call)
-
-    def _timer(self, duration: Duration, is_timeout: bool) -> Call:
-        length = None if duration == math.inf else _remaining(duration, "A sleep")
-        name = self._options.name or ("timeout" if is_timeout else "sleep")
-        args = {"seconds": None if length is None else length / 1000}
-        return self._plain(StepKind.SLEEP, name, args, Wait(span=length, is_timeout=is_timeout))
-
-    async def _map(
-        self, definition: Definition, items: list[Any], limit: int, return_exceptions: bool
-    ) -> list[Any]:
-        results: list[Any] = [None] * len(items)
-        errors: list[BaseException] = []
-        remaining, trail = enumerate(items), current_trail.get()
-        self._execution.blame.held[trail] = errors
-
-        async def lane() -> None:
-            current_trail.set(trail)  # each item follows the one before, whichever lane takes it
-            while not errors and (numbered := next(remaining, None)):
-                index, item = numbered
-                try:
-                    results[index] = await self._call(definition, (item,), {})
-                except Exception as error:
-                    results[index] = error
-                    if not return_exceptions:
-                        errors.append(error)
-
-        await asyncio.gather(*(lane() for _ in range(min(limit, len(items)))))
-        del self._execution.blame.held[trail]
-        if errors:
-            self._execution.blame.speaks_for(errors[0], errors[1:])
-            raise errors[0]
-        return results
-
-
-def _remaining(duration: Duration, what: str) -> Millis:
-    """A span that may have been worked out from a time that has passed."""
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    return 0 if isinstance(seconds, int | float) and seconds < 0 else span(duration, what)
+        return self._issuer.call_function(definition, args, kwargs, self._options, wait)

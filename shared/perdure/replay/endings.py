@@ -14,14 +14,16 @@ class Completed(NamedTuple):
 
 class Failed(NamedTuple):
     error: bytes
-    fatal: tuple[int, ...] = ()
+    fatal: tuple[int, ...] = ()  # the steps that caused it, which a resume reruns
 
 
 class Canceled(NamedTuple):
-    graceful: bool
+    graceful: bool  # whether the code saw the cancellation, and could clean up
 
 
 class Continued(NamedTuple):
+    """The code called `continue_as_new`."""
+
     args: bytes
 
 
@@ -44,7 +46,7 @@ class Continuing(BaseException):
 
     @classmethod
     def args_in(cls, error: BaseException) -> bytes | None:
-        """Looks inside the groups that `TaskGroup`s put around it."""
+        """The arguments that `error` carries, even inside the groups that `TaskGroup`s add."""
         while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
         return error.args[0] if isinstance(error, cls) else None

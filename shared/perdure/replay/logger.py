@@ -6,17 +6,16 @@ import logging
 import traceback
 from collections.abc import Mapping
 from functools import partialmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from perdure.replay.execution import Execution
+from perdure.replay.issuer import Issuer
 
 
 class WorkflowLogger:
     """Takes `%` arguments as `logging` does, and fields by keyword or in `extra`."""
 
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
+    def __init__(self, issuer: Issuer) -> None:
+        self._issuer = issuer
 
     def log(
         self,
@@ -28,18 +27,18 @@ class WorkflowLogger:
         exc_info: bool = False,
         **fields: Any,
     ) -> None:
-        execution = self._execution
-        if execution.replaying:
+        if self._issuer.replaying:
             return
         try:
             text = str(message) % args if args else str(message)
         except (TypeError, ValueError):
-            # Raising would fail the first run where every replay, being silent, goes on.
+            # A replay formats nothing, so raising here would set the first run apart from it.
             text = f"{message} {args!r}"
         if exc_info:
             fields["exception"] = traceback.format_exc()
-        ids = {"workflow_id": execution.workflow_id, "workflow": execution.name}
-        execution.log(level, text, **{**(extra or {}), **fields, **ids})
+        runner = self._issuer.runner
+        ids = {"workflow_id": runner.workflow_id, "workflow": runner.workflow_name}
+        self._issuer.log(level, text, **{**(extra or {}), **fields, **ids})
 
     debug = partialmethod(log, logging.DEBUG)
     info = partialmethod(log, logging.INFO)

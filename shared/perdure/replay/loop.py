@@ -13,15 +13,20 @@ import itertools
 import sys
 import zlib
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable
 from types import FrameType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from perdure.errors import NotDeterministic
+from perdure.model.clock import Millis
+from perdure.replay import futures
+from perdure.replay.futures import Cause, Future, Task, exceptions_of
 from perdure.replay.reuse.trail import Trail, current_trail
 from perdure.sdk.watchdog import DeadlineExceeded
 
 T = TypeVar("T")
+# Makes the durable call for a timer, from its seconds and whether it is a timeout.
+StartTimer: TypeAlias = Callable[[float, bool], asyncio.Future[None]]
 
 _SITE_DEPTH = 32
 # Sites are stored, so every frame between the workflow's code and `site` must be in this package.
@@ -33,62 +38,28 @@ inherited_blame: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVa
 )
 
 
-class Cause(str):
-    """A cancellation's message, which remembers the outcome that led to it."""
-
-    number: int | None
-    handling: tuple[int, ...]
-
-
-class _Ordered:
-    """`TaskGroup`, `wait` and `as_completed` iterate sets: hash by creation, not by address."""
-
-    _rank: int
-    _loop: Any
-
-    def __hash__(self) -> int:
-        return self._rank
-
-    def cancel(self, msg: Any = None) -> bool:
-        message = self._loop.cause() if msg is None else msg
-        return super().cancel(message)  # type: ignore[misc,no-any-return]
-
-
-class Future(_Ordered, asyncio.Future[T]):
-    __slots__ = ("_rank",)
-
-    def __init__(self, loop: Loop) -> None:
-        self._rank = next(loop.ranks)
-        asyncio.Future.__init__(self, loop=loop)
-
-
-class Task(_Ordered, asyncio.Task[T]):
-    def __init__(self, coroutine: Any, loop: Loop, **options: Any) -> None:
-        self._rank = next(loop.ranks)
-        asyncio.Task.__init__(self, coroutine, loop=loop, **options)
-
-
-_StockGathering: Any = vars(asyncio.tasks)["_GatheringFuture"]
-_GATHERING_INIT = _StockGathering.__init__.__code__
 _WAIT = vars(asyncio.tasks)["_wait"].__code__
+_END_SLEEP = vars(asyncio.futures)["_set_result_unless_cancelled"]
 
 
-class _Gathering(_StockGathering):  # type: ignore[misc]
-    def __hash__(self) -> int:
-        return int(self._rank)
+class _Ready(NamedTuple):
+    """A scheduled callback. A handle's own way to run one would swallow its exception."""
 
-    def set_exception(self, error: BaseException) -> None:
-        super().set_exception(error)
-        self._loop.failed.append(self)
-        self._loop.failed_gathers.append(self)
+    handle: asyncio.Handle
+    callback: Callable[..., object]
+    args: tuple[Any, ...]
+    context: contextvars.Context
 
 
 class _Timer(asyncio.TimerHandle):
-    __slots__ = ("call",)
+    """The handle of a timer, with the durable call that stands for it."""
+
     call: asyncio.Future[None]
 
 
 def _refusal(what: str) -> Any:
+    """A method of the loop that raises `NotDeterministic`."""
+
     def refuse(*_args: object, **_kwargs: object) -> NoReturn:
         raise NotDeterministic(
             f"A workflow cannot use {what}, since a replay could not repeat them. "
@@ -99,30 +70,32 @@ def _refusal(what: str) -> Any:
 
 
 class Loop(asyncio.AbstractEventLoop):
-    """`start_timer(seconds, is_timeout)` makes a durable call; `blame()` is for new tasks."""
+    """The event loop of one execution. It runs only when `drain` is called.
 
-    def __init__(
-        self,
-        start_timer: Callable[[float, bool], asyncio.Future[None]],
-        blame: Callable[[], tuple[int, ...]],
-    ) -> None:
-        self.ranks = itertools.count()
-        self.now = 0
-        self.delivering: int | None = None
-        self.halted = False
-        self.failed: list[asyncio.Future[Any]] = []
-        self.failed_gathers: list[Any] = []
-        # Each timeout of `asyncio.wait` that has rung, and the exceptions that the wait then held.
-        self.expired_waits: list[tuple[Any, list[BaseException]]] = []
+    `blame()` gives the steps whose exceptions the running code is handling, which new tasks and
+    cancellations inherit.
+    """
+
+    def __init__(self, start_timer: StartTimer, blame: Callable[[], tuple[int, ...]]) -> None:
+        self.now: Millis = 0
+        self.delivering: int | None = None  # the step whose outcome the code saw last
         self._start_timer = start_timer
         self._blame = blame
-        self._ready: deque[tuple[Callable[..., object], tuple[Any, ...], Any, Any]] = deque()
-        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._ranks = itertools.count()
+        self._halted = False
+        self._ready: deque[_Ready] = deque()
+        self._tasks: dict[asyncio.Task[Any], None] = {}  # a set that keeps its order
+        self._failed: list[asyncio.Future[Any]] = []
+        self._failed_gathers: list[Any] = []
+        self._expired_waits: list[tuple[Any, list[BaseException]]] = []
+
+    # What the rest of Perdure calls.
 
     def __enter__(self) -> None:
         """Become the running loop, even inside another."""
         self._outer = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         asyncio._set_running_loop(self)
+        # Otherwise the outer loop would close the async generators that the code abandons.
         sys.set_asyncgen_hooks(None, self._close_generator)
 
     def __exit__(self, *_: object) -> None:
@@ -132,11 +105,22 @@ class Loop(asyncio.AbstractEventLoop):
 
     def drain(self) -> None:
         """Run until every task waits."""
-        ready = self._ready
-        while ready and not self.halted:
-            callback, args, context, handle = ready.popleft()
-            if handle is None or not handle.cancelled():
-                context.run(callback, *args)
+        while self._ready and not self._halted:
+            ready = self._ready.popleft()
+            if not ready.handle.cancelled():
+                ready.context.run(ready.callback, *ready.args)
+
+    def halt(self) -> None:
+        """Run no more callbacks."""
+        self._halted = True
+
+    def advance(self, now: Millis, delivering: int | None = None) -> None:
+        """Set the clock, for the start of the code or for a step's outcome."""
+        self.now, self.delivering = now, delivering
+
+    def next_rank(self) -> int:
+        """A number for a new future, by which it hashes."""
+        return next(self._ranks)
 
     def site(self) -> int:
         """A checksum of the lines of the workflow's code that the running task is at."""
@@ -149,7 +133,7 @@ class Loop(asyncio.AbstractEventLoop):
 
     def cancel_tasks(self) -> bool:
         """Ask every task to end, and say whether there was any."""
-        self.halted = False
+        self._halted = False
         for task in list(self._tasks):
             task.cancel()
         return bool(self._tasks)
@@ -164,43 +148,66 @@ class Loop(asyncio.AbstractEventLoop):
                 coroutine = coroutine.cr_await
         return frames
 
-    def unheard(self) -> list[BaseException]:
+    def note_failure(self, future: asyncio.Future[Any]) -> None:
+        """Remember a future that holds an exception, in case the code never awaits it."""
+        self._failed.append(future)
+
+    def note_failed_gather(self, gather: asyncio.Future[Any]) -> None:
+        self.note_failure(gather)
+        self._failed_gathers.append(gather)
+
+    def unretrieved(self) -> list[BaseException]:
         """The exceptions of calls, tasks and gathers that nobody has awaited."""
-        return exceptions_of(each for each in (*self.failed, *self._tasks) if each._log_traceback)
+        return exceptions_of(filter(futures.is_unretrieved, (*self._failed, *self._tasks)))
+
+    def failed_gathers(self) -> list[tuple[list[BaseException], list[BaseException]]]:
+        """For each failed gather, innermost first: what it raised, and what its children did."""
+        return [
+            (exceptions_of([gather]), exceptions_of(gather._children))
+            for gather in self._failed_gathers
+        ]
+
+    def expired_waits(self) -> list[tuple[int, list[BaseException]]]:
+        """For each `asyncio.wait` that timed out: its timer's step, and the exceptions it held."""
+        return [(timer.number, errors) for timer, errors in self._expired_waits]
 
     def cause(self) -> Cause:
+        """The message for a cancellation that is requested at this moment."""
         cause = Cause("")
         cause.number, cause.handling = self.delivering, self._blame()
         return cause
 
+    # What asyncio calls.
+
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         if context is None:
             context = contextvars.copy_context()
-            handle = asyncio.Handle(callback, args, self, context)
-            self._ready.append((callback, args, context, handle))
-            return handle
-        # Futures and tasks pass a context and ignore the handle, so they are spared its cost.
-        self._ready.append((callback, args, context, None))
-        return None
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(_Ready(handle, callback, args, context))
+        return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         timer = _Timer(self.time() + delay, callback, args, self, context)
-        is_sleep = callback is vars(asyncio.futures)["_set_result_unless_cancelled"]
+        # A rewind restarts timeouts but not sleeps, and only the callback tells them apart.
+        is_sleep = callback is _END_SLEEP
         timer.call = self._start_timer(delay, not is_sleep)
 
+        # `asyncio.wait` raises nothing at its timeout, so no exception leads a resume to this
+        # timer. What the wait holds, which only its frame knows, links the two instead.
         caller = sys._getframe(1)
         awaited = caller.f_locals["fs"] if caller.f_code is _WAIT else ()
 
         def ring(call: asyncio.Future[None]) -> None:
             if not call.cancelled() and not timer.cancelled():
                 if errors := exceptions_of(awaited):
-                    self.expired_waits.append((call, errors))
+                    self._expired_waits.append((call, errors))
                 callback(*args)
 
         timer.call.add_done_callback(ring, context=context or contextvars.copy_context())
         return timer
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        # The delay is stored, so the noise of subtracting floats is rounded away.
         return self.call_later(round(when - self.time(), 3), callback, *args, context=context)
 
     def _timer_handle_cancelled(self, timer: _Timer) -> None:
@@ -218,12 +225,13 @@ class Loop(asyncio.AbstractEventLoop):
         context.run(current_trail.set, current_trail.get(Trail()).branch())
         if blame := self._blame():
             context.run(inherited_blame.set, blame)
+        # A durable call is a future, which a stock task would refuse.
         awaited = coro if isinstance(coro, asyncio.Future) else None
         task: Task[Any] = Task(
             coro if awaited is None else _await(awaited),
             self,
             # Stock names come from a counter that the whole process shares.
-            name=f"Task-{next(self.ranks)}" if name is None else name,
+            name=f"Task-{self.next_rank()}" if name is None else name,
             context=context,
         )
         self._tasks[task] = None
@@ -236,22 +244,21 @@ class Loop(asyncio.AbstractEventLoop):
     def _forget(self, task: asyncio.Task[Any]) -> None:
         del self._tasks[task]
         # A task keeps any exception to itself, but an interruption is meant for the whole loop.
-        if isinstance(error := _exception_of(task), DeadlineExceeded):
+        if isinstance(error := futures.exception_of(task), DeadlineExceeded):
             raise error
-        if task._log_traceback:
-            self.failed.append(task)
+        if futures.is_unretrieved(task):
+            self.note_failure(task)
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        # The garbage collector may call this at any time, even while other code is running.
         if asyncio._get_running_loop() is self:
             self.create_task(generator.aclose())
 
     def get_debug(self) -> bool:
         # `gather` builds its future without asking the loop, but every future asks this.
         caller = sys._getframe(1)
-        if caller.f_code is _GATHERING_INIT:
-            gathering = caller.f_locals["self"]
-            gathering.__class__ = _Gathering
-            gathering._rank = next(self.ranks)
+        if caller.f_code is futures.GATHERING_INIT:
+            futures.order_gathering(caller.f_locals["self"], self.next_rank())
         return False
 
     def is_running(self) -> bool:
@@ -261,7 +268,7 @@ class Loop(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """An exception that nobody retrieved is in the journal already."""
+        """Report nothing: an exception that nobody retrieved is in the journal already."""
 
     run_in_executor = call_soon_threadsafe = _refusal("threads")
     subprocess_exec = subprocess_shell = _refusal("subprocesses")
@@ -275,27 +282,19 @@ class Loop(asyncio.AbstractEventLoop):
     connect_read_pipe = connect_write_pipe = _refusal("pipes")
 
 
-# Unlike `exception()`, this does not mark it as retrieved.
-_exception_of = vars(asyncio.Future)["_exception"].__get__
-
-
-def exceptions_of(futures: Iterable[asyncio.Future[Any]]) -> list[BaseException]:
-    return [error for future in futures if (error := _exception_of(future)) is not None]
-
-
 async def _await(future: asyncio.Future[T]) -> T:
     return await future
 
 
 def _refuse_as_completed(coroutine: Any) -> None:
-    """`as_completed` turns bare coroutines into tasks in the order of a set of their addresses."""
+    """Refuse bare coroutines from `as_completed`, which starts them in order of their addresses."""
     frame = sys._getframe(2)
     while frame.f_globals is vars(asyncio.tasks) and frame.f_back is not None:
         if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
             local = frame.f_locals
             for each in (coroutine, *(local.get("fs") or local.get("aws") or ())):
                 if asyncio.iscoroutine(each):
-                    each.close()
+                    each.close()  # or Python would warn that it was never awaited
             raise NotDeterministic(
                 "as_completed would start these coroutines in an order that a replay cannot "
                 "repeat. Wrap each in asyncio.create_task() first."

@@ -1,4 +1,4 @@
-"""Says what was recorded, what the code did instead and where, and the way out."""
+"""Explains why code no longer matches its journal, and what to do about it."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ DRIFT = (
 
 
 def reason(step: Step, workflow: Definition | None, instead: str | Call, way_out: str) -> str:
+    """What was recorded, what the code did instead and where, and the way out."""
     where = None
     if isinstance(instead, Call):
         where, instead = _calling_line(), f"asked for {_describe_call(instead)}"
