@@ -1,7 +1,7 @@
 """The PynamoDB model of each record, and the conversion of records to items and back.
 
-A model's attributes are derived from its record's fields, so the two cannot drift apart. Items are
-read without building a model instance, which would cost more than the rest of a step's replay.
+A model's attributes are derived from its record's fields, so the two cannot drift apart. Models
+serve to write items and build expressions. Items are read straight into records.
 """
 
 from __future__ import annotations
@@ -52,11 +52,6 @@ class Shape(Generic[R]):
         for name, annotation in record.__annotations__.items():
             is_optional = isinstance(annotation, UnionType)
             self._types[name] = _TYPES[annotation.__args__[0] if is_optional else annotation]
-        self._blank = [self.defaults.get(name) for name in self._types]
-        places = {name: (at, tag) for at, (name, (_, tag)) in enumerate(self._types.items())}
-        self._numbers = {name: at for name, (at, tag) in places.items() if tag == "N"}
-        self._lists = {name: at for name, (at, tag) in places.items() if tag == "L"}
-        self._others = {name: place for name, place in places.items() if place[1] not in ("N", "L")}
 
     @cached_property
     def model(self) -> type[Model]:
@@ -102,16 +97,22 @@ class Shape(Generic[R]):
                 f"A row in the {self.table.name} table has format {item[_FORMAT_ATTRIBUTE]['N']}, "
                 f"and this release of Perdure reads format {records.FORMAT}. Upgrade Perdure."
             )
-        values, numbers, others = self._blank.copy(), self._numbers, self._others
-        for name, value in item.items():
-            if name in numbers:
-                values[numbers[name]] = int(value["N"])
-            elif name in others:
-                at, tag = others[name]
-                values[at] = value[tag]
-            elif name in self._lists:
-                values[self._lists[name]] = tuple(int(each["N"]) for each in value["L"])
-        return tuple.__new__(self.record, values)  # type: ignore[no-any-return]
+        fields = {
+            name: _read(item[name], tag) if name in item else self.defaults.get(name)
+            for name, (_, tag) in self._types.items()
+        }
+        return self.record(**fields)  # type: ignore[no-any-return]
+
+
+def _read(value: dict[str, Any], tag: str) -> object:
+    """An attribute's value. Every stored number is an integer, and every list is of numbers."""
+    match tag:
+        case "N":
+            return int(value["N"])
+        case "L":
+            return tuple(int(each["N"]) for each in value["L"])
+        case _:
+            return value[tag]
 
 
 _PLACES: dict[topology.Table, tuple[type[tuple[Any, ...]], ...]] = {
@@ -139,8 +140,12 @@ SHAPES: dict[type[Any], Shape[Any]] = {
 
 def journal_row(item: Item) -> records.Step | records.RunInput | records.LogPage | records.PlanRow:
     """An item of the steps table, whose number says what it is."""
-    kind: type[Any] = records.Step
-    if (number := item["number"]["N"])[0] == "-":
-        special = {keys.INPUT_NUMBER: records.RunInput, keys.PLAN_NUMBER: records.PlanRow}
-        kind = special.get(int(number), records.LogPage)
+    kind: type[Any]
+    match int(item["number"]["N"]):
+        case keys.INPUT_NUMBER:
+            kind = records.RunInput
+        case keys.PLAN_NUMBER:
+            kind = records.PlanRow
+        case number:
+            kind = records.LogPage if number < 0 else records.Step
     return SHAPES[kind].from_item(item)  # type: ignore[no-any-return]

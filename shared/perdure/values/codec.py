@@ -11,7 +11,6 @@ import threading
 import types
 import typing
 from collections.abc import Mapping
-from json.encoder import encode_basestring
 from typing import Any, NewType
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -19,7 +18,6 @@ from pydantic_core import from_json
 
 from perdure.errors import DefinitionError, InvalidValue, ValueTooLarge
 from perdure.values.comparison import require_plain, require_same
-from perdure.values.scalars import MAX_PLAIN_INT, is_unicode
 from perdure.values.shapes import Misfit, check_shape, path_part, shorten
 from perdure.values.tagged import (
     MAX_VALUE_BYTES,
@@ -86,18 +84,10 @@ class Codec:
 
     def write_part(self, value: Any, what: str, *, checked: bool) -> str:
         """The JSON text of `value`. `checked` proves that it comes back the same."""
-        kind = type(value)
-        if kind in self._verbatim:
-            if kind is str:
-                if len(value) <= MAX_VALUE_BYTES and (value.isascii() or is_unicode(value)):
-                    return encode_basestring(value)
-            elif kind is bool:
-                return "true" if value else "false"
-            elif value is None:
-                return "null"
-            elif -MAX_PLAIN_INT <= value <= MAX_PLAIN_INT:
-                return repr(value)
         check_shape(value, what)
+        # A scalar of the declared type that needs no tag has nothing to convert or to prove.
+        if type(value) in self._verbatim and not isinstance(tag_measured(value, what), dict):
+            return dumps(value).decode()
         if self._adapter is None:
             require_plain(value)
             return dumps(tag_measured(value, what)).decode()

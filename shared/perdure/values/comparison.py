@@ -6,15 +6,16 @@ kinder to NaN.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from perdure.values.scalars import WRITERS, are_plain_numbers
-from perdure.values.shapes import Misfit, fields_of, is_pydantic, path_part
+from perdure.values.shapes import Misfit, fields_of, path_part
 from perdure.values.tagged import dumps, tag_measured
 
 _PRIMITIVES = (str, int, float, bytes)
@@ -49,7 +50,7 @@ def require_plain(value: Any) -> None:
             if type(key) is not str:
                 raise _not_plain(f"a key of type {type(key).__name__}")
         parts = value.items()
-    elif kind is float and value - value != 0:
+    elif kind is float and not math.isfinite(value):
         raise _not_plain(repr(value))
     elif value is None or kind in (str, int, float, bool):
         return
@@ -94,10 +95,6 @@ def _require_each(keys: Iterable[object], given: Any, back: Any, lenient: bool) 
     if len(given) != len(back):
         raise Misfit(f"its {len(given)} items would come back as {len(back)}")
     for key, part, restored in zip(keys, given, back, strict=True):
-        if part is restored:
-            continue
-        if type(part) is type(restored) and type(part) in (str, int) and part == restored:
-            continue
         try:
             require_same(part, restored, lenient=lenient)
         except Misfit as misfit:
@@ -105,7 +102,7 @@ def _require_each(keys: Iterable[object], given: Any, back: Any, lenient: bool) 
 
 
 def _require_equivalent(given: Any, back: Any) -> None:
-    if is_pydantic(back, "root_model", "RootModel") and fields_of(given) is None:
+    if isinstance(back, RootModel) and fields_of(given) is None:
         require_same(given, back.root, lenient=True)
     elif isinstance(given, Mapping) and fields_of(back) is not None:
         _require_models_kept(given, back)

@@ -7,7 +7,6 @@ itself a billion times is refused before anything tries to copy it.
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -65,12 +64,6 @@ def path_part(key: object) -> str:
     return f"[<{type(key).__name__}>]"
 
 
-def is_pydantic(value: object, module: str, name: str) -> bool:
-    """`isinstance`, without the cost of importing a class that nobody has used."""
-    loaded = sys.modules.get(f"pydantic.{module}")
-    return isinstance(value, getattr(loaded, name, ()))
-
-
 def fields_of(value: object) -> dict[str, Any] | None:
     """The fields of a model or dataclass instance, and None for anything else."""
     if isinstance(value, BaseModel):
@@ -125,7 +118,7 @@ def _least_size(value: Any, depth: int, seen: dict[int, tuple[int, int, object]]
             parts, size = (), 2 * len(value) + 1
         else:
             parts = enumerate(value)
-    elif isinstance(value, (dict, Mapping)):
+    elif isinstance(value, Mapping):
         parts = value.items()
     elif (fields := fields_of(value)) is not None:
         parts = fields.items()
@@ -138,9 +131,6 @@ def _least_size(value: Any, depth: int, seen: dict[int, tuple[int, int, object]]
     for key, part in parts:
         if type(key) is str:
             size += len(key)
-        if type(part) is str:
-            size += len(part) + 3
-            continue
         try:
             size += 1 + _least_size(part, depth + 1, seen, what)
         except Misfit as misfit:

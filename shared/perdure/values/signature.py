@@ -12,7 +12,7 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -24,7 +24,6 @@ from perdure.values.tagged import MAX_VALUE_BYTES, Json, check_size, dumps, load
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_MAX_PLANS = 64
 
 
 def fingerprint(data: bytes) -> bytes:
@@ -48,12 +47,13 @@ class _Slot(NamedTuple):
 
     parameter: Parameter
     codec: Codec
-    label: str
     what: str
 
-    def write_members(self, members: Any, checked: bool) -> str:
+    def write(self, value: Any, checked: bool) -> str:
+        if self.parameter.kind not in _VARIADIC:
+            return self.codec.write_part(value, self.what, checked=checked)
         texts = self._each(
-            members, lambda member: self.codec.write_part(member, self.what, checked=checked)
+            value, lambda member: self.codec.write_part(member, self.what, checked=checked)
         )
         if isinstance(texts, list):
             return f"[{','.join(texts)}]"
@@ -86,11 +86,6 @@ class _Slot(NamedTuple):
         return converted if named else list(converted.values())
 
 
-# Where each given parameter's value is among a call's values, positional ones first: an index,
-# or several for `*args`, or several by name for `**kwargs`.
-_Plan = list[tuple[_Slot, Any]]
-
-
 class Signature:
     """Encodes and decodes the calls of one function. Annotations are resolved at first use."""
 
@@ -119,7 +114,6 @@ class Signature:
         self._globals = _globals_of(fn)
         self._namespace = {} if namespace is None else namespace
         self._type_parameters = {each.__name__: each for each in getattr(fn, "__type_params__", ())}
-        self._plans: dict[object, _Plan] = {}
 
     def prepare(self) -> None:
         """Resolve every annotation now, raising `DefinitionError` for one that cannot be."""
@@ -130,11 +124,11 @@ class Signature:
         return self._codec(self._signature.return_annotation, "the result")
 
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
-        return self._encode(args, kwargs, True)
+        return self._encode(args, kwargs, checked=True)
 
     def encode_unchecked(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
         """The bytes of `encode`, without proving that they come back equal."""
-        return self._encode(args, kwargs, False)
+        return self._encode(args, kwargs, checked=False)
 
     def from_wire(self, positional: list[Json], named: dict[str, Json]) -> bytes:
         """Validate arguments in tagged JSON, and encode them as the same Python call would be."""
@@ -142,13 +136,15 @@ class Signature:
         if not positional and Parameter.VAR_KEYWORD not in kinds:
             # A caller that has only names can still reach positional-only parameters and *args.
             return self.encode(*self._call(named))
-        values = [*positional, *named.values()]
         given: dict[str, Json] = {}
-        for slot, source in self._plan(len(positional), tuple(named)):
-            picked = _pick(values, source)
-            if isinstance(source, dict):
-                picked = tagged("map", [list(pair) for pair in picked.items()])
-            given[slot.parameter.name] = picked
+        for slot, value in self._bind(positional, named):
+            name = slot.parameter.name
+            if slot.parameter.kind is Parameter.VAR_KEYWORD:
+                given[name] = tagged("map", [list(pair) for pair in value.items()])
+            elif slot.parameter.kind is Parameter.VAR_POSITIONAL:
+                given[name] = list(value)
+            else:
+                given[name] = value
         return self.encode(*self._call(given))
 
     def decode(self, data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -163,7 +159,6 @@ class Signature:
             name: _Slot(
                 parameter,
                 self._codec(parameter.annotation, f"parameter {name!r}"),
-                label=f'"{name}":',
                 what=f"argument {name!r} of {self._name}",
             )
             for name, parameter in self._signature.parameters.items()
@@ -182,39 +177,23 @@ class Signature:
             ) from error
 
     def _encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], checked: bool) -> bytes:
-        if kwargs:
-            shape: object = (len(args), *kwargs)
-            values = (*args, *kwargs.values())
-        else:
-            shape, values = len(args), args
-        plan = self._plans.get(shape)
-        if plan is None:
-            plan = self._plan(len(args), tuple(kwargs))
-            if len(self._plans) < _MAX_PLANS:
-                self._plans[shape] = plan
         texts = []
-        for slot, source in plan:
+        for slot, value in self._bind(args, kwargs):
             try:
-                if type(source) is int:
-                    text = slot.codec.write_part(values[source], slot.what, checked=checked)
-                else:
-                    text = slot.write_members(_pick(values, source), checked)
+                texts.append(f'"{slot.parameter.name}":{slot.write(value, checked)}')
             except Misfit as misfit:
                 raise InvalidArguments(misfit.explain(slot.what)) from None
-            texts.append(slot.label + text)
         data = f"{{{','.join(texts)}}}".encode()
-        if len(data) > MAX_VALUE_BYTES:
-            check_size(len(data), MAX_VALUE_BYTES, f"the input of {self._name}")
+        check_size(len(data), MAX_VALUE_BYTES, f"the input of {self._name}")
         return data
 
-    def _plan(self, count: int, names: tuple[str, ...]) -> _Plan:
-        """Bind a call's shape, with indexes standing in for its values."""
-        indexes = {name: index for index, name in enumerate(names, count)}
+    def _bind(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> list[tuple[_Slot, Any]]:
+        """Each parameter that the call gives, with its value."""
         try:
-            bound = self._signature.bind(*range(count), **indexes)
+            bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise self._unfit(shorten(str(error), 200)) from None
-        return [(self._slots[name], source) for name, source in bound.arguments.items()]
+        return [(self._slots[name], value) for name, value in bound.arguments.items()]
 
     def _call(self, given: dict[str, Json]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The validated call for arguments by parameter name."""
@@ -261,12 +240,6 @@ class Signature:
     def _unfit(self, reason: str) -> InvalidArguments:
         takes = ", ".join(self.parameters)
         return InvalidArguments(f"The arguments do not fit {self._name}({takes}): {reason}.")
-
-
-def _pick(values: Any, source: Any) -> Any:
-    if isinstance(source, dict):
-        return {name: values[index] for name, index in source.items()}
-    return values[source] if isinstance(source, int) else [values[index] for index in source]
 
 
 def _globals_of(fn: Callable[..., Any]) -> dict[str, Any]:

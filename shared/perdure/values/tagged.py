@@ -17,6 +17,7 @@ from fractions import Fraction
 from pathlib import PurePath
 from typing import Any, NoReturn, TypeAlias
 
+from pydantic import AnyUrl, RootModel
 from pydantic_core import from_json, to_json
 
 from perdure.errors import InvalidValue, ValueTooLarge
@@ -29,7 +30,6 @@ from perdure.values.shapes import (
     check_shape,
     check_size,
     fields_of,
-    is_pydantic,
     path_part,
     shorten,
     too_deep,
@@ -54,6 +54,7 @@ _MAX_READ_DEPTH = MAX_DEPTH + 16
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # pydantic rebuilds these from their text.
 _TEXTUAL = (
+    AnyUrl,
     PurePath,
     Fraction,
     complex,
@@ -119,20 +120,20 @@ def tag_measured(value: Any, what: str, depth: int = 0) -> Json:
     """As `tag`, for a value that has passed `check_shape`. Raises `Misfit`."""
     if writer := WRITERS.get(type(value)):
         return writer(value)
-    if isinstance(value, (dict, list, tuple, set, frozenset, deque, Mapping)):
+    if isinstance(value, (list, tuple, set, frozenset, deque, Mapping)):
         if depth >= MAX_DEPTH:
             raise too_deep(what)
         return _tag_container(value, what, depth)
     if isinstance(value, Enum):
         return tag_measured(value.value, what, depth)
-    if is_pydantic(value, "root_model", "RootModel"):
+    if isinstance(value, RootModel):
         return tag_measured(value.root, what, depth)
     if (fields := fields_of(value)) is not None:
         return tag_measured(fields, what, depth)
     for base, writer in WRITERS.items():
         if isinstance(value, base):
             return writer(value)
-    if isinstance(value, _TEXTUAL) or is_pydantic(value, "networks", "AnyUrl"):
+    if isinstance(value, _TEXTUAL):
         return WRITERS[str](str(value))
     raise Misfit(f"a value of type {type(value).__name__} cannot be stored as JSON")
 
@@ -176,7 +177,7 @@ def _tag_container(value: Any, what: str, depth: int) -> Json:
 
 
 def _is_plain_key(key: object) -> bool:
-    return isinstance(key, str) and key != TAG and (key.isascii() or is_unicode(key))
+    return isinstance(key, str) and key != TAG and is_unicode(key)
 
 
 def _pairs(keys: list[Json], values: list[Json]) -> Json:
@@ -187,8 +188,7 @@ def _tag_each(parts: Iterable[tuple[object, object]], what: str, depth: int) -> 
     written = []
     for key, part in parts:
         try:
-            is_ascii = type(part) is str and part.isascii()
-            written.append(part if is_ascii else tag_measured(part, what, depth))
+            written.append(tag_measured(part, what, depth))
         except Misfit as misfit:
             raise misfit.under(path_part(key)) from None
     return written
@@ -198,7 +198,7 @@ def _untag_each(parts: Iterable[tuple[object, Json]], depth: int) -> list[Any]:
     read = []
     for key, part in parts:
         try:
-            read.append(untag_part(part, depth + 1) if isinstance(part, (dict, list)) else part)
+            read.append(untag_part(part, depth + 1))
         except Misfit as misfit:
             raise misfit.under(path_part(key)) from None
     return read
