@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from perdure import App, State, StepKind, StepState
-from perdure.model import keys, messages, records
+from perdure.model import keys, messages, order_log, records, side_records
 from perdure.model.records import Step
 from perdure.store.calling import PermanentAwsError, StaleRead
 from perdure.store.models import SHAPES
@@ -35,31 +35,31 @@ ATTRIBUTES = {
         run args seeds context=None on_complete=None retry=None pool=None limit_key=None depth=0
         root_run=None descendants=0 continuations=0 lineage=None number=-1
     """,
-    records.LogPage: "run number entries",
-    records.PlanRow: "run plan number=-2",
-    records.BufferedEvent: """
+    order_log.LogPage: "run number entries",
+    side_records.PlanRow: "run plan number=-2",
+    side_records.BufferedEvent: """
         inbox slot number name sent_at writer value=None error=None event_id=None
     """,
-    records.EventToken: "inbox slot workflow_id name number=None",
-    records.DedupKey: "inbox slot",
-    records.RewindRecord: """
+    side_records.EventToken: "inbox slot workflow_id name number=None",
+    side_records.DedupKey: "inbox slot",
+    side_records.RewindRecord: """
         inbox slot generation state action rewound_at finished_at=None error=None step_name=None
     """,
-    records.FinishOutbox: """
+    side_records.FinishOutbox: """
         scope slot due_at workflow_id name run generation state finished_at finishes=0
         graceful=False has_children=False error_type=None error_step=None parent_id=None
         parent_run=None parent_step=0 outcome=None
     """,
-    records.RetiredRun: "scope slot due_at run issued=0 has_children=False",
-    records.PendingUpload: "scope slot due_at owner workflow_id",
-    records.PoolSettings: """
+    side_records.RetiredRun: "scope slot due_at run issued=0 has_children=False",
+    side_records.PendingUpload: "scope slot due_at owner workflow_id",
+    side_records.PoolSettings: """
         scope slot max_parallelism=None was_reset=False log_level=None marker_sent_at=0
         drained_to=0
     """,
-    records.Limiter: """
+    side_records.Limiter: """
         scope slot pool version='' holds='{}' waiting=0 served='' alarm_at=0 due_at=None
     """,
-    records.Waiter: "scope slot run number limit_key=''",
+    side_records.Waiter: "scope slot run number limit_key=''",
 }
 
 MESSAGES = {

@@ -4,18 +4,8 @@ import dataclasses
 
 from perdure.engine import snapshot
 from perdure.model.clock import MINUTE
-from perdure.model.records import (
-    ACTIVE,
-    DELETING,
-    DRAFT,
-    POOL_KINDS,
-    FinishOutbox,
-    PoolSettings,
-    RetiredRun,
-    State,
-    StepKind,
-    Waiter,
-)
+from perdure.model.records import ACTIVE, DELETING, DRAFT, POOL_KINDS, State, StepKind
+from perdure.model.side_records import FinishOutbox, PoolSettings, RetiredRun, Waiter
 from perdure.replay.endings import Completed, Failed
 from perdure.replay.execution import Execution
 from perdure.store.payloads import is_pointer

@@ -3,23 +3,25 @@
 from collections import defaultdict
 
 from perdure.engine import snapshot
-from perdure.model import records
+from perdure.model import records, side_records
 from perdure.model.keys import INPUT_NUMBER
-from perdure.model.records import BufferedEvent, LogPage, Step
+from perdure.model.order_log import LogPage
+from perdure.model.records import Step
+from perdure.model.side_records import BufferedEvent
+from perdure.model.writes import difference
 from perdure.store.models import SHAPES, journal_row
 from perdure.store.payloads import is_pointer
-from perdure.store.writes import difference
 from perdure.values import failures, packing
 from perdure.values.tagged import loads
 from tests.simulation.backend import LEDGER
 
-_EVENT_ROWS = {"letter": BufferedEvent, "id": records.EventToken, "key": records.DedupKey}
+_EVENT_ROWS = {"letter": BufferedEvent, "id": side_records.EventToken, "key": side_records.DedupKey}
 _CONFIG_ROWS = {
-    "finish": records.FinishOutbox,
-    "retired": records.RetiredRun,
-    "spill": records.PendingUpload,
-    "pools": records.PoolSettings,
-    "gate": records.Limiter,
+    "finish": side_records.FinishOutbox,
+    "retired": side_records.RetiredRun,
+    "spill": side_records.PendingUpload,
+    "pools": side_records.PoolSettings,
+    "gate": side_records.Limiter,
 }
 _NOT_SHOWN = {"birth", "writer", "revision", "tail", "origin", "seeds", "version", "created_at"}
 
@@ -106,9 +108,9 @@ def _record(table, item):
     if table == "workflows":
         kind = records.Workflow
     elif table == "events":
-        kind = _EVENT_ROWS.get(item["slot"]["S"].partition("#")[0], records.RewindRecord)
+        kind = _EVENT_ROWS.get(item["slot"]["S"].partition("#")[0], side_records.RewindRecord)
     elif item["slot"]["S"].startswith("line#"):
-        kind = records.Waiter
+        kind = side_records.Waiter
     else:
         kind = _CONFIG_ROWS[item["scope"]["S"].partition("#")[0]]
     return SHAPES[kind].from_item(item)

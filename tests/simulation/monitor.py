@@ -3,23 +3,25 @@
 from collections import Counter
 
 from perdure.model.clock import SECOND
+from perdure.model.order_log import LogPage
 from perdure.model.records import (
     ACTIVE,
     DELETING,
     FINISHED,
     POOL_KINDS,
-    BufferedEvent,
-    EventToken,
-    LogPage,
-    PlanRow,
-    PoolSettings,
-    RewindRecord,
     RunInput,
     State,
     Step,
     StepKind,
     StepState,
     Workflow,
+)
+from perdure.model.side_records import (
+    BufferedEvent,
+    EventToken,
+    PlanRow,
+    PoolSettings,
+    RewindRecord,
 )
 from tests.simulation import audit
 from tests.simulation.application import hook_key

@@ -6,7 +6,7 @@ from functools import partial
 from greenlet import getcurrent
 
 from perdure.model.clock import HOUR, MINUTE
-from perdure.model.records import PoolSettings
+from perdure.model.side_records import PoolSettings
 from tests.simulation import audit
 from tests.simulation.application import POOLS, Release
 from tests.simulation.lambdas import Lambdas

@@ -11,15 +11,14 @@ from perdure.engine.cache import Cache
 from perdure.engine.pools import Pools
 from perdure.errors import Unavailable, WorkflowNotFound
 from perdure.model.clock import SECOND, Millis
-from perdure.model.messages import Message
+from perdure.model.messages import Delayed, Message
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import Workflow
 from perdure.model.telemetry import Telemetry
+from perdure.model.writes import Fields, Update, Write
 from perdure.sdk.app import App
 from perdure.store.calling import StaleRead, WriteConflict
-from perdure.store.queues import Delayed
 from perdure.store.root import Store
-from perdure.store.writes import Fields, Update, Write
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.keys import POOLS_SCOPE
 from perdure.model.messages import QueueProbe
 from perdure.model.policies import DEFAULT_POOL
-from perdure.model.records import PoolSettings
+from perdure.model.side_records import PoolSettings
+from perdure.model.writes import AtMost, Update, key
 from perdure.sdk.app import App
 from perdure.store.root import Store
-from perdure.store.writes import AtMost, Update, key
 
 _FRESH_FOR = 2 * SECOND
 # Every container reads this one key, and DynamoDB serves a key 3,000 times a second. So one that

@@ -9,18 +9,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perdure.model.keys import page_number
-from perdure.model.records import (
-    CANCEL,
-    PAGE_ENTRIES,
-    Entry,
-    LogPage,
-    Payload,
-    PlanRow,
-    RunInput,
-    Step,
-    Workflow,
-    unpack_entries,
-)
+from perdure.model.order_log import CANCEL, PAGE_ENTRIES, Entry, LogPage, unpack_entries
+from perdure.model.records import Payload, RunInput, Step, Workflow
+from perdure.model.side_records import PlanRow
 from perdure.store.calling import StaleRead
 from perdure.store.database import Database
 

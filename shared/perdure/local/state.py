@@ -18,7 +18,7 @@ from perdure.local.account import Account
 from perdure.local.triggers import Triggers
 from perdure.model import topology
 from perdure.model.clock import SECOND, Millis
-from perdure.store.queues import MAX_DELAY
+from perdure.model.messages import MAX_DELAY
 
 VERSION: Final = 1
 

@@ -4,9 +4,12 @@ import json
 from typing import NamedTuple, TypeAlias
 
 from perdure.model import keys
-from perdure.model.clock import Millis
+from perdure.model.clock import MINUTE, Millis
 
 FORMAT = 1
+MAX_DELAY = 15 * MINUTE  # the longest that SQS delays a message
+# What is further off than MAX_DELAY is picked up by the sweeper this long before its time.
+LOOK_AHEAD = MAX_DELAY - MINUTE
 
 
 class Wake(NamedTuple):
@@ -20,7 +23,7 @@ class Wake(NamedTuple):
 class Work(NamedTuple):
     """A pool's queue: claim and run a step.
 
-    `called` is set when the step comes from a gate's line, to its `limit_key` or else to "".
+    `called` is set when the step comes from a limiter's wait queue: to its `limit_key`, or "".
     """
 
     pool: str
@@ -77,6 +80,11 @@ _KINDS: dict[str, type[Message]] = {
     keys.SWEEP: Sweep,
 }
 _KIND_OF = {message: kind for kind, message in _KINDS.items()}
+
+
+class Delayed(NamedTuple):
+    message: Message
+    delay: Millis
 
 
 class UnreadableMessage(Exception):

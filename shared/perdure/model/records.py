@@ -1,16 +1,14 @@
-"""Everything that is stored, as plain values. Each record says who writes and who deletes it.
+"""A workflow, its input and its steps, as they are stored. Each says who writes and who deletes it.
 
 The field names are the attribute names in DynamoDB, and a field at its default is left out, so
 neither a name nor a default may ever change. A `Payload` is a packed value or a pointer to one.
 """
 
-import struct
-from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from perdure.model.clock import SECOND, Millis
-from perdure.model.keys import INPUT_NUMBER, PATCH_PREFIX, PLAN_NUMBER
+from perdure.model.keys import INPUT_NUMBER, PATCH_PREFIX
 from perdure.model.policies import DEFAULT_TIMEOUT
 
 FORMAT = 1
@@ -47,20 +45,18 @@ class StepKind(StrEnum):
     SLEEP = "sleep"
     EVENT = "event"
     WORKFLOW = "workflow"
-    MARKER = "marker"
+    MARKER = "marker"  # what ctx.patched and ctx.create_event leave
 
 
 FINISHED = frozenset({State.COMPLETED, State.FAILED, State.CANCELED})
 ACTIVE = frozenset({State.RUNNING, State.BLOCKED})
 POOL_KINDS = frozenset({StepKind.ACTION, StepKind.QUERY, StepKind.MUTATION})
-_OUTCOMES = frozenset({StepState.COMPLETED, StepState.FAILED})
-_MARKER = StepKind.MARKER  # Python 3.11 is slow to look a member up
 
 LEASE_GRACE = 30 * SECOND
 
 
 class Workflow(NamedTuple):
-    """Workflows table. Written by turns and operations; deleted last by a purge. Under 1 KB."""
+    """Workflows table. Written by turns and operations, and deleted last of all. Under 1 KB."""
 
     id: str
     name: str
@@ -70,8 +66,8 @@ class Workflow(NamedTuple):
     origin: str  # a hash of the name and first arguments, which makes `start` idempotent
     birth: str  # the sort key of listings
     created_at: Millis
-    generation: int = 0
-    turn: int = 0
+    generation: int = 0  # raised by a cancel, a rewind or a deletion
+    turn: int = 0  # raised by each commit
     writer: str = ""  # tells the author of a commit that raised whether it happened
     start_at: Millis = 0
     began_at: Millis | None = None  # ctx.now() before any outcome; unset until code has run
@@ -86,9 +82,9 @@ class Workflow(NamedTuple):
     events_sent: int = 0
     events_taken: int = 0
     answers: int = 0  # children's results recorded in this generation
-    wakes: int = 0
+    wakes: int = 0  # raised by whatever gives it something new to do
     due_at: Millis | None = None  # when the sweeper wakes it; below 0, the release that blocked it
-    patrol_at: Millis | None = None  # when a turn next checks on the open steps
+    patrol_at: Millis | None = None  # when a turn next looks for lost steps
     alarm_at: Millis | None = None  # the time that a delayed message has been sent for
     cancel_requested: bool = False
     rewinding: bool = False
@@ -130,7 +126,7 @@ class RunInput(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Steps table. Created by a turn, run by a worker, deleted by a rewind or a purge."""
+    """Steps table. Created by a turn, run by a worker, deleted by a rewind or with its workflow."""
 
     run: str
     number: int
@@ -140,10 +136,10 @@ class Step(NamedTuple):
     state: str
     args: Payload
     created_at: Millis
-    # Which call of the code this is. A rewind unsets it, which makes the row a spare, for a call
-    # with the same kind, name and arguments to adopt. Numbers themselves never move.
+    # Which call of the code this is. A rewind unsets it, which makes the step reusable: the same
+    # call can take it again, outcome and all. Numbers themselves never move.
     ordinal: int | None = None
-    position: int = 0  # outcomes that the code had seen at the call; for a spare, at the cut
+    position: int = 0  # outcomes that the code had seen at the call; if reusable, at the cut
     follows: int | None = None  # the call before it in its task, unless that is `number - 1`
     task: str = ""  # which task made the call, if not the one that made `follows`
     site: int = 0  # a checksum of the lines that made the call. It is a hint, and never a mismatch.
@@ -161,7 +157,7 @@ class Step(NamedTuple):
     hook: bool = False  # its argument is a Completion
     not_before: Millis = 0
     sent_at: Millis | None = None  # when its message is due out of the queue; unset if none is
-    held_by: str | None = None  # the limit that it is waiting in line for
+    held_by: str | None = None  # the limiter in whose wait queue it is
     attempts: int = 0
     rounds: int = 0  # of a poll
     token: str | None = None
@@ -177,13 +173,13 @@ class Step(NamedTuple):
     child_id: str | None = None
     child_finishes: int = 0
     force: bool = False  # resume its child even if that is unsafe
-    # Where and when the code saw this outcome before a rewind, so that it sees the same again.
+    # For a redelivery: in which order, and when, the code saw this outcome before a rewind.
     echo_rank: int | None = None
     echo_at: Millis = 0
 
     @property
     def finished(self) -> bool:
-        return self.state in _OUTCOMES
+        return self.state in (StepState.COMPLETED, StepState.FAILED)
 
     @property
     def place(self) -> tuple[int, str]:
@@ -194,7 +190,7 @@ class Step(NamedTuple):
 
     @property
     def is_patch(self) -> bool:
-        return self.kind == _MARKER and self.name.startswith(PATCH_PREFIX)
+        return self.kind == StepKind.MARKER and self.name.startswith(PATCH_PREFIX)
 
     @property
     def lease_until(self) -> Millis:
@@ -203,159 +199,3 @@ class Step(NamedTuple):
     @property
     def idempotency_key(self) -> str:
         return f"{self.run}-{self.number}-{self.born}-{self.rounds}"
-
-
-# One entry of the order log: which step's outcome the code saw, and when.
-Entry: TypeAlias = tuple[int, Millis]
-CANCEL = -1  # in place of a step's number: a graceful cancel
-PAGE_ENTRIES = 24
-_ENTRY = struct.Struct("<iq")
-
-
-def pack_entries(entries: Iterable[Entry]) -> bytes:
-    return b"".join(_ENTRY.pack(*entry) for entry in entries)
-
-
-def unpack_entries(data: bytes) -> list[Entry]:
-    return list(_ENTRY.iter_unpack(data))
-
-
-class LogPage(NamedTuple):
-    """Steps table. A full page of the order log. Written by a turn, deleted like a step."""
-
-    run: str
-    number: int
-    entries: bytes
-
-
-class PlanRow(NamedTuple):
-    """Steps table. A rewind's plan, from the write that starts it to the one that ends it."""
-
-    run: str
-    plan: Payload
-    number: int = PLAN_NUMBER
-
-
-class BufferedEvent(NamedTuple):
-    """Events table. A sent event. The turn that delivers it moves it to the wait's row."""
-
-    inbox: str
-    slot: str
-    number: int
-    name: str
-    sent_at: Millis
-    writer: str
-    value: Payload | None = None
-    error: Payload | None = None
-    event_id: str | None = None
-
-
-class EventToken(NamedTuple):
-    """Events table. An event id that was handed out; `number` is set once it has been sent."""
-
-    inbox: str
-    slot: str
-    workflow_id: str
-    name: str
-    number: int | None = None
-
-
-class DedupKey(NamedTuple):
-    """Events table. A `send_event` key that has been used. Kept until the purge."""
-
-    inbox: str
-    slot: str
-
-
-class RewindRecord(NamedTuple):
-    """Events table. How a workflow stood before a rewind. Kept until the purge."""
-
-    inbox: str
-    slot: str
-    generation: int
-    state: str
-    action: str
-    rewound_at: Millis
-    finished_at: Millis | None = None
-    error: Payload | None = None
-    step_name: str | None = None
-
-
-class FinishOutbox(NamedTuple):
-    """Config table. What a finish still owes. Written with it, deleted by `complete`."""
-
-    scope: str
-    slot: str
-    due_at: Millis
-    workflow_id: str
-    name: str
-    run: str
-    generation: int
-    state: str
-    finished_at: Millis
-    finishes: int = 0
-    graceful: bool = False
-    has_children: bool = False
-    error_type: str | None = None
-    error_step: int | None = None
-    parent_id: str | None = None
-    parent_run: str | None = None
-    parent_step: int = 0
-    outcome: Payload | None = None  # a copy for the parent, which outlives a cleanup
-
-
-class RetiredRun(NamedTuple):
-    """Config table. A journal that continue_as_new left behind, until `complete` deletes it."""
-
-    scope: str
-    slot: str
-    due_at: Millis
-    run: str
-    issued: int = 0
-    has_children: bool = False
-
-
-class PendingUpload(NamedTuple):
-    """Config table. An S3 object whose row may not have been written. Deleted once it is known."""
-
-    scope: str
-    slot: str
-    due_at: Millis
-    owner: str
-    workflow_id: str
-
-
-class PoolSettings(NamedTuple):
-    """Config table. What `configure` set, and how far the pool's queue is known to have drained."""
-
-    scope: str
-    slot: str
-    max_parallelism: int | None = None
-    was_reset: bool = False  # the limit is the code's again, and the trigger may not be yet
-    log_level: str | None = None
-    marker_sent_at: Millis = 0
-    drained_to: Millis = 0
-
-
-class Limiter(NamedTuple):
-    """Config table. The leases on one limit. Deleted when nobody holds or awaits one."""
-
-    scope: str
-    slot: str
-    pool: str
-    version: str = ""
-    holds: str = "{}"  # JSON: holder -> [until, count]
-    waiting: int = 0
-    served: str = ""  # the key that went last, so that keys take turns
-    alarm_at: Millis = 0
-    due_at: Millis | None = None
-
-
-class Waiter(NamedTuple):
-    """Config table. A step in line at a gate. Deleted by the write that keeps a place for it."""
-
-    scope: str
-    slot: str
-    run: str
-    number: int
-    limit_key: str = ""

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perdure.model.clock import MINUTE, SECOND, Millis
-from perdure.model.messages import Alarm
+from perdure.model.messages import LOOK_AHEAD, MAX_DELAY, Alarm, Delayed
 from perdure.model.records import Step, StepState
-from perdure.store.queues import LOOK_AHEAD, MAX_DELAY, Delayed
 
 # How long a message may be overdue before anyone wonders whether it was lost.
 PATIENCE = MINUTE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from perdure.model.clock import Millis
-from perdure.model.messages import Work
+from perdure.model.messages import MAX_DELAY, Delayed, Work
 from perdure.model.policies import (
     AFTER_FAULTS,
     DEFAULT_POOL,
@@ -13,10 +13,9 @@ from perdure.model.policies import (
     Retry,
 )
 from perdure.model.records import Payload, RunInput, Step, StepKind, StepState
+from perdure.model.writes import Update, difference
 from perdure.replay.commands import Call
 from perdure.sdk.app import App, Definition
-from perdure.store.queues import MAX_DELAY, Delayed
-from perdure.store.writes import Update, difference
 
 
 def rewrite(old: Step, new: Step, *, exclusive: bool = True) -> Update:

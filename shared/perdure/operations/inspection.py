@@ -11,8 +11,9 @@ from perdure.engine.rewind import apply
 from perdure.model import topology
 from perdure.model.clock import SECOND, span, to_datetime
 from perdure.model.keys import INPUT_NUMBER, REWIND_PREFIX, all_with
-from perdure.model.records import RewindRecord, RunInput, State, Step, StepKind, Workflow
+from perdure.model.records import RunInput, State, Step, StepKind, Workflow
 from perdure.model.records import StepState as Stored
+from perdure.model.side_records import RewindRecord
 from perdure.operations.describing import Describer, moment
 from perdure.operations.parameters import DEFAULT_PAGE, Limit, Name, Order, cursor_at, position_of
 from perdure.replay import archive

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from perdure.errors import ErrorInfo, InvalidValue
-from perdure.model.records import FORMAT, Entry, Payload, RunInput, Step, Workflow
+from perdure.model.order_log import Entry
+from perdure.model.records import FORMAT, Payload, RunInput, Step, Workflow
 from perdure.replay.arguments import digest_of
 from perdure.replay.endings import Blocked
 from perdure.replay.execution import Execution

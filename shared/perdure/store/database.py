@@ -9,12 +9,14 @@ from operator import and_
 from typing import Any, TypeVar
 
 from perdure.errors import Unavailable
-from perdure.model.records import LogPage, PlanRow, RunInput, Step
+from perdure.model.order_log import LogPage
+from perdure.model.records import RunInput, Step
+from perdure.model.side_records import PlanRow
 from perdure.model.topology import Deployment
-from perdure.store import writes
+from perdure.model.writes import Check, Fields, Foreign, RowKey, Update, Write
+from perdure.store import expressions
 from perdure.store.calling import ATTEMPTS, Caller, WriteConflict
 from perdure.store.models import SHAPES, Item, journal_row
-from perdure.store.writes import Check, Fields, Foreign, Update, Write
 
 R = TypeVar("R", bound=tuple[Any, ...])
 T = TypeVar("T")
@@ -51,7 +53,7 @@ class Database:
             for response in self._until_processed("batch_get_item", request, "UnprocessedKeys"):
                 for item in response["Responses"].get(table, ()):
                     row = shape.from_item(item)
-                    found[writes.key_of(row).values] = row
+                    found[expressions.key_of(row).values] = row
         return [found[key] for key in keys if key in found]
 
     def query(
@@ -71,14 +73,14 @@ class Database:
     def journal(self, run: str) -> Iterator[Step | RunInput | LogPage | PlanRow]:
         return map(journal_row, self._items(Step, run))
 
-    def slots(self, kind: type[Any], partition: str) -> Iterator[writes.RowKey]:
+    def slots(self, kind: type[Any], partition: str) -> Iterator[RowKey]:
         """The key of every row in a partition of the events or config table, whatever its type."""
         for item in self._items(kind, partition):
-            yield writes.key(kind, partition, item["slot"]["S"])
+            yield RowKey(kind, (partition, item["slot"]["S"]))
 
     def write(self, *changes: Write) -> None:
         """Make all the changes or none. Raises `WriteConflict` if a condition fails."""
-        rendered = [writes.render(change, self._deployment) for change in changes]
+        rendered = [expressions.render(change, self._deployment) for change in changes]
         if len(changes) == 1 and not isinstance(changes[0], Check | Foreign):
             action, request = rendered[0]
             self._call(_SINGLE[action], **request)
@@ -99,13 +101,13 @@ class Database:
 
     def update(self, kind: type[R], change: Update) -> R:
         """Make one update, and return the whole row."""
-        _, request = writes.render(change, self._deployment)
+        _, request = expressions.render(change, self._deployment)
         item = self._call("update_item", **request, ReturnValues="ALL_NEW")["Attributes"]
         return SHAPES[kind].from_item(item)  # type: ignore[no-any-return]
 
     def delete_all(self, rows: Iterable[tuple[Any, ...]]) -> None:
         """Delete with no condition: only for rows under a key that will never be used again."""
-        for batch in batches(map(writes.key_of, rows), _BATCH_WRITE):
+        for batch in batches(map(expressions.key_of, rows), _BATCH_WRITE):
             kind = batch[0].kind
             deletions = [{"DeleteRequest": {"Key": SHAPES[kind].key(key.values)}} for key in batch]
             request = {self._table(kind): deletions}
@@ -142,11 +144,11 @@ class Database:
         request["KeyConditionExpression"] = selection.serialize(names, values)
         request["ScanIndexForward"] = not descending
         if where:
-            wanted = reduce(and_, writes.conditions(shape, where))
+            wanted = reduce(and_, expressions.conditions(shape, where))
             request["FilterExpression"] = wanted.serialize(names, values)
         elif limit is not None:
             request["Limit"] = limit
-        return islice(self.pages(writes.with_placeholders(request, names, values)), limit)
+        return islice(self.pages(expressions.with_placeholders(request, names, values)), limit)
 
     def _until_processed(self, operation: str, request: Any, leftover: str) -> list[Any]:
         responses = []

@@ -22,7 +22,7 @@ from pynamodb.attributes import (
 from pynamodb.models import Model
 
 from perdure.errors import PerdureError
-from perdure.model import keys, records, topology
+from perdure.model import keys, order_log, records, side_records, topology
 
 R = TypeVar("R", bound=tuple[Any, ...])
 Item: TypeAlias = dict[str, dict[str, Any]]
@@ -117,20 +117,20 @@ def _read(value: dict[str, Any], tag: str) -> object:
 
 _PLACES: dict[topology.Table, tuple[type[tuple[Any, ...]], ...]] = {
     topology.WORKFLOWS: (records.Workflow,),
-    topology.STEPS: (records.Step, records.RunInput, records.LogPage, records.PlanRow),
+    topology.STEPS: (records.Step, records.RunInput, order_log.LogPage, side_records.PlanRow),
     topology.EVENTS: (
-        records.BufferedEvent,
-        records.EventToken,
-        records.DedupKey,
-        records.RewindRecord,
+        side_records.BufferedEvent,
+        side_records.EventToken,
+        side_records.DedupKey,
+        side_records.RewindRecord,
     ),
     topology.CONFIG: (
-        records.FinishOutbox,
-        records.RetiredRun,
-        records.PendingUpload,
-        records.PoolSettings,
-        records.Limiter,
-        records.Waiter,
+        side_records.FinishOutbox,
+        side_records.RetiredRun,
+        side_records.PendingUpload,
+        side_records.PoolSettings,
+        side_records.Limiter,
+        side_records.Waiter,
     ),
 }
 SHAPES: dict[type[Any], Shape[Any]] = {
@@ -138,7 +138,9 @@ SHAPES: dict[type[Any], Shape[Any]] = {
 }
 
 
-def journal_row(item: Item) -> records.Step | records.RunInput | records.LogPage | records.PlanRow:
+def journal_row(
+    item: Item,
+) -> records.Step | records.RunInput | order_log.LogPage | side_records.PlanRow:
     """An item of the steps table, whose number says what it is."""
     kind: type[Any]
     match int(item["number"]["N"]):

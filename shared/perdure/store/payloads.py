@@ -10,11 +10,12 @@ from collections.abc import Iterable
 
 from perdure.model.clock import HOUR
 from perdure.model.keys import PAYLOAD_PREFIX, UPLOAD_SCOPE
-from perdure.model.records import Payload, PendingUpload
+from perdure.model.records import Payload
+from perdure.model.side_records import PendingUpload
 from perdure.model.topology import REPLY_PREFIX
+from perdure.model.writes import Put
 from perdure.store.calling import Caller, PermanentAwsError, StaleRead
 from perdure.store.database import Database, batches
-from perdure.store.writes import Put
 from perdure.values import packing
 
 # Each later write to a row pays for its arguments again; past this size S3 is cheaper.

@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from perdure.errors import Unavailable
 from perdure.model import messages, topology
-from perdure.model.clock import MINUTE, SECOND, Millis
-from perdure.model.messages import Alarm, Message, QueueProbe, Wake, Work
+from perdure.model.clock import SECOND, Millis
+from perdure.model.messages import MAX_DELAY, Alarm, Delayed, Message, QueueProbe, Wake, Work
 from perdure.store.calling import ATTEMPTS, Caller, PermanentAwsError
 from perdure.store.database import batches
 
-MAX_DELAY = 15 * MINUTE
-# What is further off than MAX_DELAY is picked up by the sweeper this long before its time.
-LOOK_AHEAD = MAX_DELAY - MINUTE
-
 _BATCH = 10
-
-
-class Delayed(NamedTuple):
-    message: Message
-    delay: Millis
 
 
 class Queues:

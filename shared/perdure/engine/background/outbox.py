@@ -12,9 +12,10 @@ from perdure.engine.worker import limits
 from perdure.model.clock import SECOND, to_datetime
 from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Alarm, Message, OutboxTask, Purge, Sweep, UnreadableMessage, Wake
-from perdure.model.records import DELETING, FinishOutbox, PendingUpload, RetiredRun, Workflow
+from perdure.model.records import DELETING, Workflow
+from perdure.model.side_records import FinishOutbox, PendingUpload, RetiredRun
+from perdure.model.writes import Delete
 from perdure.store import payloads
-from perdure.store.writes import Delete
 
 
 def handle(engine: Engine, message: Message) -> None:

@@ -16,9 +16,9 @@ from perdure.errors import Unavailable, WorkflowNotRunning
 from perdure.model.keys import INPUT_NUMBER
 from perdure.model.messages import Wake
 from perdure.model.records import FINISHED, RunInput, State, Step, StepState, Workflow
+from perdure.model.writes import Check, Update, Write, difference
 from perdure.replay.endings import Canceled
 from perdure.store.calling import StaleRead, WriteConflict
-from perdure.store.writes import Check, Update, Write, difference
 
 
 def cancel(engine: Engine, id: str, graceful: bool) -> None:

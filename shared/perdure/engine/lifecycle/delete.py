@@ -15,19 +15,11 @@ from perdure.engine.lifecycle.finish import finish_row
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.keys import ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Message, OutboxTask, Purge, Wake
-from perdure.model.records import (
-    DELETING,
-    DRAFT,
-    FINISHED,
-    BufferedEvent,
-    RetiredRun,
-    State,
-    Step,
-    Workflow,
-)
+from perdure.model.records import DELETING, DRAFT, FINISHED, State, Step, Workflow
+from perdure.model.side_records import BufferedEvent, RetiredRun
+from perdure.model.writes import Create, Delete, Update, Write
 from perdure.replay.endings import Canceled
 from perdure.store.database import batches
-from perdure.store.writes import Create, Delete, Update, Write
 
 _RETRY_AFTER = 2 * MINUTE
 _ROWS_BETWEEN_TIME_CHECKS = 100

@@ -9,9 +9,10 @@ from perdure.engine.core import Engine
 from perdure.errors import EventClosed, EventNotFound, Unavailable, WorkflowNotRunning
 from perdure.model.keys import DEDUP_PREFIX, TOKEN_PREFIX, event_slot
 from perdure.model.messages import Wake
-from perdure.model.records import FINISHED, BufferedEvent, DedupKey, EventToken, State, Workflow
+from perdure.model.records import FINISHED, State, Workflow
+from perdure.model.side_records import BufferedEvent, DedupKey, EventToken
+from perdure.model.writes import Check, Create, Update, Write
 from perdure.store.calling import WriteConflict
-from perdure.store.writes import Check, Create, Update, Write
 
 _UNFINISHED = frozenset(State) - FINISHED
 

@@ -16,19 +16,10 @@ from perdure.engine.snapshot import Snapshot
 from perdure.errors import ResumeUnsafe
 from perdure.model import step_states
 from perdure.model.keys import PLAN_NUMBER, event_slot, page_number, rewind_slot
-from perdure.model.records import (
-    PAGE_ENTRIES,
-    BufferedEvent,
-    LogPage,
-    PlanRow,
-    RewindRecord,
-    Step,
-    StepKind,
-    Workflow,
-)
-from perdure.store.calling import StaleRead
-from perdure.store.database import batches
-from perdure.store.writes import (
+from perdure.model.order_log import PAGE_ENTRIES, LogPage
+from perdure.model.records import Step, StepKind, Workflow
+from perdure.model.side_records import BufferedEvent, PlanRow, RewindRecord
+from perdure.model.writes import (
     MAX_TRANSACTION_ITEMS,
     Check,
     Create,
@@ -39,6 +30,8 @@ from perdure.store.writes import (
     difference,
     key,
 )
+from perdure.store.calling import StaleRead
+from perdure.store.database import batches
 from perdure.values import failures
 from perdure.values.tagged import loads
 

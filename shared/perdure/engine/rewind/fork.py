@@ -8,20 +8,13 @@ from perdure.engine.snapshot import Snapshot
 from perdure.model import step_states
 from perdure.model.clock import MINUTE
 from perdure.model.keys import page_number
-from perdure.model.records import (
-    DRAFT,
-    PAGE_ENTRIES,
-    LogPage,
-    Step,
-    StepKind,
-    Workflow,
-    pack_entries,
-)
+from perdure.model.order_log import PAGE_ENTRIES, LogPage, pack_entries
+from perdure.model.records import DRAFT, Step, StepKind, Workflow
+from perdure.model.writes import MAX_TRANSACTION_ITEMS, Check, Create, Put
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
 from perdure.store.calling import StaleRead
 from perdure.store.database import batches
-from perdure.store.writes import MAX_TRANSACTION_ITEMS, Check, Create, Put
 from perdure.values.tagged import dumps, loads
 
 # A fork that is still a draft after this long has lost its maker, and is deleted.

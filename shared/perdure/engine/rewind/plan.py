@@ -15,17 +15,8 @@ from functools import cached_property
 from perdure.engine.snapshot import Snapshot
 from perdure.errors import StepNotFound
 from perdure.model import step_states
-from perdure.model.records import (
-    CANCEL,
-    PAGE_ENTRIES,
-    Entry,
-    State,
-    Step,
-    StepKind,
-    StepState,
-    Workflow,
-    pack_entries,
-)
+from perdure.model.order_log import CANCEL, PAGE_ENTRIES, Entry, pack_entries
+from perdure.model.records import State, Step, StepKind, StepState, Workflow
 from perdure.replay.reuse.trail import Place, rejoined
 
 

@@ -20,7 +20,6 @@ from perdure.model.messages import Wake
 from perdure.model.records import (
     ACTIVE,
     FINISHED,
-    FinishOutbox,
     Payload,
     RunInput,
     State,
@@ -28,9 +27,10 @@ from perdure.model.records import (
     StepState,
     Workflow,
 )
+from perdure.model.side_records import FinishOutbox
+from perdure.model.writes import Check, Update, Write, key
 from perdure.replay.commands import Call
 from perdure.store.calling import StaleRead, WriteConflict
-from perdure.store.writes import Check, Update, Write, key
 from perdure.values import failures
 
 

@@ -14,9 +14,9 @@ from perdure.engine.turn.turn import Turn
 from perdure.errors import Unavailable, WorkflowConflict, WorkflowFailed, WorkflowNotRunning
 from perdure.model.messages import Wake
 from perdure.model.records import DELETING, FINISHED, State, Workflow
+from perdure.model.writes import Create
 from perdure.replay.endings import Blocked, Ending, Failed
 from perdure.store.calling import StaleRead, WriteConflict
-from perdure.store.writes import Create
 from perdure.values import failures
 
 

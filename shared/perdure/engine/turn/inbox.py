@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from perdure.model.keys import event_slot
-from perdure.model.records import BufferedEvent, Workflow
+from perdure.model.records import Workflow
+from perdure.model.side_records import BufferedEvent
 from perdure.store.calling import StaleRead
 from perdure.store.database import Database
 

@@ -22,11 +22,11 @@ from perdure.model.keys import (
     ONLY_SLOT,
     WAITER_PREFIX,
 )
-from perdure.model.messages import OutboxTask, Work
-from perdure.model.records import Limiter, Step, StepState, Waiter
+from perdure.model.messages import MAX_DELAY, Delayed, OutboxTask, Work
+from perdure.model.records import Step, StepState
 from perdure.model.schedule import PATIENCE
-from perdure.store.queues import MAX_DELAY, Delayed
-from perdure.store.writes import Create, Delete, Put, Update, Write, key
+from perdure.model.side_records import Limiter, Waiter
+from perdure.model.writes import Create, Delete, Put, Update, Write, key
 
 # How long a place is kept for a step whose message is on its way, or that waits at a later gate.
 _CALL_LIFE = 2 * MINUTE

@@ -11,7 +11,7 @@ from perdure.engine.lifecycle import create, events, requests
 from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.turn import first_turn
 from perdure.errors import LimitExceeded, WorkflowConflict
-from perdure.store.writes import MAX_TRANSACTION_ITEMS, Create, Foreign, Write
+from perdure.model.writes import MAX_TRANSACTION_ITEMS, Create, Foreign, Write
 
 
 class Staged:

@@ -19,12 +19,11 @@ from perdure.engine.worker.attempt import Attempt, ClaimExpired
 from perdure.errors import Unavailable
 from perdure.model import step_states
 from perdure.model.clock import SECOND, Millis
-from perdure.model.messages import Wake, Work
+from perdure.model.messages import Delayed, Wake, Work
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import ACTIVE, LEASE_GRACE, State, Step, StepState, Workflow
+from perdure.model.writes import AtMost, Update, difference, key
 from perdure.store.calling import WriteConflict
-from perdure.store.queues import Delayed
-from perdure.store.writes import AtMost, Update, difference, key
 
 # A chain gives its slot back after this long, or this many steps, so that others get their turn.
 _SLICE = 30 * SECOND

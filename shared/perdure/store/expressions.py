@@ -1,16 +1,11 @@
-"""Writes as values, each with its condition, and their translation into DynamoDB's requests.
-
-`expect` maps a field to the value that it must have, to a set of such values, or to `AtMost`.
-A write that expects anything also expects the row to exist, so nothing stale recreates one.
-"""
+"""Translates writes into DynamoDB's requests, with their expressions and index keys."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import reduce
 from operator import and_
-from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
@@ -18,23 +13,20 @@ from pynamodb.expressions.update import Update as UpdateExpression
 
 from perdure.model.records import Workflow
 from perdure.model.topology import Deployment
+from perdure.model.writes import (
+    AtMost,
+    Check,
+    Create,
+    Delete,
+    Fields,
+    Foreign,
+    Put,
+    RowKey,
+    Update,
+    Write,
+)
 from perdure.store import shards
 from perdure.store.models import SHAPES, Shape
-
-MAX_TRANSACTION_ITEMS = 100
-
-Fields: TypeAlias = Mapping[str, Any]
-
-_NOTHING: Fields = MappingProxyType({})
-
-
-class RowKey(NamedTuple):
-    kind: type[Any]
-    values: tuple[Any, ...]
-
-
-def key(kind: type[Any], *values: object) -> RowKey:
-    return RowKey(kind, values)
 
 
 def key_of(row: tuple[Any, ...]) -> RowKey:
@@ -42,56 +34,6 @@ def key_of(row: tuple[Any, ...]) -> RowKey:
     if isinstance(row, RowKey):
         return row
     return RowKey(type(row), tuple(getattr(row, name) for name in SHAPES[type(row)].key_names))
-
-
-def difference(old: Any, new: Any) -> dict[str, Any]:
-    """The fields in which a record has changed, with their new values."""
-    return {name: now for name, was, now in zip(old._fields, old, new, strict=True) if was != now}
-
-
-class AtMost(NamedTuple):
-    value: int
-
-
-class Create(NamedTuple):
-    """Put a row that must not exist."""
-
-    row: Any
-
-
-class Put(NamedTuple):
-    """Put a row. With no `expect`, its condition is another write of the same transaction."""
-
-    row: Any
-    expect: Fields | None = None
-
-
-class Update(NamedTuple):
-    row: tuple[Any, ...]
-    set: Fields = _NOTHING
-    add: Mapping[str, int] = _NOTHING
-    expect: Fields = _NOTHING
-    may_create: bool = False
-
-
-class Delete(NamedTuple):
-    row: tuple[Any, ...]
-    expect: Fields | None = None
-
-
-class Check(NamedTuple):
-    row: tuple[Any, ...]
-    expect: Fields
-
-
-class Foreign(NamedTuple):
-    """A write to one of the user's tables, as PynamoDB prepared it for a transaction."""
-
-    action: str
-    request: dict[str, Any]
-
-
-Write: TypeAlias = Create | Put | Update | Delete | Check | Foreign
 
 
 def render(write: Write, deployment: Deployment) -> tuple[str, dict[str, Any]]:
