@@ -19,7 +19,7 @@ from perdure.model.clock import Clock
 from perdure.model.topology import Deployment
 from perdure.sdk.app import App, load_app
 from perdure.store.aws import Aws
-from perdure.store.calling import StaleRead
+from perdure.store.calling import Conflict
 from perdure.store.root import Store
 from perdure_functions.reporting import Reporter
 
@@ -65,7 +65,7 @@ def invocation(context: LambdaContext) -> Iterator[Engine]:
     container.engine.begin(context.get_remaining_time_in_millis())
     try:
         yield container.engine
-        with suppress(Unavailable, StaleRead):  # each spill's own row has it settled later
+        with suppress(Unavailable, Conflict):  # each upload's own row has it settled later
             settle_uploads(container.engine)
     finally:
         container.reporter.flush()

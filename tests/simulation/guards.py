@@ -37,8 +37,8 @@ GUARDS = (
         "events",
         0,
         (
-            ("engine/core.py", ', "turn": workflow.turn}', "}"),
-            ("engine/turn/turn.py", " or current.turn != before.turn", ""),
+            ("model/workflow_states.py", ', "turn": workflow.turn}', "}"),
+            ("engine/turn/commit.py", " or current.turn != before.turn", ""),
         ),
     ),
     Guard(
@@ -47,7 +47,7 @@ GUARDS = (
         "A commit no longer compares the count of wakes.",
         "events",
         0,
-        (("engine/turn/turn.py", ', "wakes": before.wakes}', "}"),),
+        (("model/workflow_states.py", ', "wakes": before.wakes}', "}"),),
     ),
     Guard(
         3,
@@ -57,7 +57,7 @@ GUARDS = (
         0,
         (
             (
-                "engine/worker/worker.py",
+                "model/step_states.py",
                 "return is_current and workflow.state in ACTIVE",
                 "return True",
             ),
@@ -86,7 +86,7 @@ GUARDS = (
         "events",
         0,
         (
-            ("engine/lifecycle/events.py", ', "events_sent": workflow.events_sent}', "}"),
+            ("model/workflow_states.py", ', "events_sent": workflow.events_sent}', "}"),
             ("engine/lifecycle/events.py", "append(Create(event))", "append(Put(event))"),
             ("engine/lifecycle/events.py", "import Check, Create,", "import Put, Check, Create,"),
         ),

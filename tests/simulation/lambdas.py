@@ -7,11 +7,11 @@ import traceback
 
 from greenlet import getcurrent
 
-from perdure.engine.worker.attempt import ProcessDied
+from perdure.engine.worker.user_code import ProcessDied
 from perdure.errors import Unavailable
 from perdure.model import topology
 from perdure.model.clock import SECOND
-from perdure.store.calling import StaleRead, WriteConflict
+from perdure.store.calling import Conflict
 from perdure_functions import complete, invoke, replay, step, sweep
 from perdure_functions.container import Container
 from tests.simulation.faults import Fault
@@ -23,7 +23,7 @@ _HANDLERS = {
 }
 # What a handler may raise when AWS or other writers keep getting in its way.
 _EXCUSES = tuple(
-    f"{kind.__module__}.{kind.__name__}" for kind in (Unavailable, StaleRead, WriteConflict)
+    f"{kind.__module__}.{kind.__name__}" for kind in (Unavailable, *Conflict.__subclasses__())
 )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from perdure.client import session
 from perdure.errors import WaitTimeout, WorkflowCanceled, WorkflowFailed
@@ -13,14 +13,13 @@ from perdure.sdk.views import Outcome, Status
 from perdure.values.codec import codec_for
 from perdure.values.tagged import dumps
 
-if TYPE_CHECKING:
-    from perdure.client.client import Client
-
 R = TypeVar("R", covariant=True)
 
 
 class Handle(Generic[R]):
-    def __init__(self, client: Client, id: str, definition: Definition | None = None) -> None:
+    def __init__(
+        self, client: session.Session, id: str, definition: Definition | None = None
+    ) -> None:
         self.id = id
         self._client = client
         self._definition = definition

@@ -5,18 +5,36 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
 from perdure import errors
 from perdure.model.clock import SECOND, Millis
+from perdure.sdk.app import App, Definition, Function
+from perdure.sdk.views import Status
 
 T = TypeVar("T")
 
 Transport: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 # Waits until the function returns True, or for that long, and says which.
 Wait: TypeAlias = Callable[[Callable[[], bool], Millis | None], bool]
+
+
+class Session(Protocol):
+    """What starters and handles need of their client."""
+
+    app: App | None
+    wait: Wait
+
+    def call(self, op: str, /, **parameters: Any) -> Any: ...
+
+    def status(self, id: str) -> Status: ...
+
+    def remember(self, target: Function | str) -> Definition | None: ...
+
+    def definition(self, name: str) -> Definition | None: ...
+
 
 _FIRST_POLL = 0.05
 _LONGEST_POLL = 2.0

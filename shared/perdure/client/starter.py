@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
 
 from perdure.client.handle import Handle
+from perdure.client.session import Session
 from perdure.errors import InvalidRequest
+from perdure.model.options import Options, takes
 from perdure.sdk import wire
 from perdure.sdk.app import Function, name_of
 from perdure.values.tagged import dumps
 
 if TYPE_CHECKING:
-    from perdure.client.client import Client
     from perdure.replay.context import Context
     from perdure.sdk.transaction import Transaction
 
@@ -25,11 +26,12 @@ _BYTES = 2**19
 
 
 class Starter:
-    def __init__(self, client: Client, options: dict[str, Any]) -> None:
+    def __init__(self, client: Session, options: dict[str, Any]) -> None:
         self._client = client
         self._options = options
 
-    def options(self, **options: Unpack[wire.StartOptions]) -> Starter:
+    @takes(Options)
+    def options(self, **options: Any) -> Starter:
         """A starter with these options, on top of this one's."""
         return Starter(self._client, {**self._options, **wire.start_options(options)})
 

@@ -1,1 +1,4 @@
-"""Every change of state: turns, work, finishing, rewinding and sweeping."""
+"""Carries out the protocol: reads rows, asks the model what they become, and writes the result.
+
+Each part uses only those after it: background, worker, recovery, turn, rewind, lifecycle.
+"""

@@ -1,28 +1,39 @@
-"""Live runs kept between turns, bounded in bytes. Whatever leaves is discarded on purpose."""
+"""Runs kept in memory between turns, bounded in bytes. Whatever leaves is discarded on purpose."""
 
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
 from perdure.model.records import Workflow
-
-if TYPE_CHECKING:
-    from perdure.engine.turn.run_state import RunState
 
 MAX_BYTES = 96 * 2**20
 
 
-class Cache:
+class Cached(Protocol):
+    """What the cache needs of a `RunState`."""
+
+    workflow: Workflow
+
+    @property
+    def weight(self) -> int: ...
+
+    def discard(self) -> None: ...
+
+
+R = TypeVar("R", bound=Cached)
+
+
+class Cache(Generic[R]):
     """A turn takes its run out, and puts it back only after its commit has succeeded."""
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.max_bytes = max_bytes
         self.bytes = 0
-        self._runs: dict[str, tuple[RunState, int]] = {}  # least recently used first
+        self._runs: dict[str, tuple[R, int]] = {}  # least recently used first
         self._lock = threading.RLock()
 
-    def take(self, workflow: Workflow) -> RunState | None:
+    def take(self, workflow: Workflow) -> R | None:
         run = self._remove(workflow.run)
         if run is None:
             return None
@@ -31,7 +42,7 @@ class Cache:
         run.discard()
         return None
 
-    def put(self, run: RunState) -> None:
+    def put(self, run: R) -> None:
         with self._lock:
             self.drop(run.workflow.run)
             self._runs[run.workflow.run] = (run, run.weight)
@@ -48,7 +59,7 @@ class Cache:
         for key in list(self._runs):
             self.drop(key)
 
-    def _remove(self, key: str) -> RunState | None:
+    def _remove(self, key: str) -> R | None:
         with self._lock:
             run, weight = self._runs.pop(key, (None, 0))
             self.bytes -= weight

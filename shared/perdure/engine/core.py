@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from perdure.engine.cache import Cache
 from perdure.engine.pools import Pools
 from perdure.errors import Unavailable, WorkflowNotFound
+from perdure.model import schedule
 from perdure.model.clock import SECOND, Millis
 from perdure.model.messages import Delayed, Message
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import Workflow
 from perdure.model.telemetry import Telemetry
-from perdure.model.writes import Fields, Update, Write
+from perdure.model.writes import Update, Write
 from perdure.sdk.app import App
-from perdure.store.calling import StaleRead, WriteConflict
+from perdure.store.calling import Conflict, WriteConflict
 from perdure.store.root import Store
 
 T = TypeVar("T")
@@ -25,6 +27,19 @@ T = TypeVar("T")
 # Long work stops this far from Lambda's deadline, and hands the rest to a message.
 _RESERVE = 10 * SECOND
 _TRIES = 25
+
+
+@dataclass
+class Effects:
+    """What goes with a change of a workflow's row: other writes, then messages, then logs."""
+
+    writes: list[Write] = field(default_factory=list)
+    messages: list[Message | Delayed] = field(default_factory=list)
+    reports: list[Callable[[], None]] = field(default_factory=list)
+
+    def add(self, writes: Iterable[Write], messages: Iterable[Message | Delayed] = ()) -> None:
+        self.writes += writes
+        self.messages += messages
 
 
 class Engine:
@@ -36,8 +51,9 @@ class Engine:
         self.payloads = store.payloads
         self.clock = store.caller.clock
         self.entropy = store.caller.entropy
-        self.cache = Cache()
+        self.cache: Cache[Any] = Cache()
         self.pools = Pools(app, store)
+        self.release_stamp = schedule.release_stamp(store.deployment.release)
         self._deadline: Millis = 0
 
     def begin(self, remaining: Millis) -> None:
@@ -54,6 +70,7 @@ class Engine:
         return self.clock.now() + needed <= self._deadline
 
     def token(self, bits: int = 64) -> str:
+        """A random name."""
         return f"{self.entropy.getrandbits(bits):0{bits // 4}x}"
 
     def retry_on_conflict(self, what: str, act: Callable[[], T]) -> T:
@@ -62,7 +79,7 @@ class Engine:
             self.store.caller.pause(max(attempt - 1, 0))
             try:
                 return act()
-            except (WriteConflict, StaleRead) as error:
+            except Conflict as error:
                 reason = str(error)
             self.telemetry.log(logging.DEBUG, "trying again", what=what, reason=reason)
         raise Unavailable(f"Could not {what}, since others kept changing it. {reason}")
@@ -78,22 +95,22 @@ class Engine:
             raise WorkflowNotFound(f"No workflow has the id {id!r}.")
         return workflow
 
-    def change(self, workflow: Workflow, changes: Fields, expect: Fields, *extra: Write) -> None:
-        """Update the workflow's row along with other writes, or raise `WriteConflict`."""
+    def change(self, update: Update, *extra: Write) -> None:
+        """Update a workflow's row along with other writes, or raise `WriteConflict`.
+
+        The row gets a random `writer`, which tells whether a try that got no answer was written.
+        """
         writer = self.token(48)
         try:
-            self.db.write(Update(workflow, {**changes, "writer": writer}, expect=expect), *extra)
-        except WriteConflict as refusal:
-            current = self.db.get(Workflow, workflow.id) if refusal.uncertain else None
+            self.db.write(update._replace(set={**update.set, "writer": writer}), *extra)
+        except WriteConflict as conflict:
+            current = self.db.get(Workflow, update.row.id) if conflict.uncertain else None
             if current is None or current.writer != writer:
                 raise
 
-
-def generation_fence(workflow: Workflow) -> dict[str, Any]:
-    """Holds until the workflow is canceled, rewound, continued as new or deleted."""
-    return {"run": workflow.run, "generation": workflow.generation}
-
-
-def turn_fence(workflow: Workflow) -> dict[str, Any]:
-    """Holds only until the next turn commits, too."""
-    return {**generation_fence(workflow), "turn": workflow.turn}
+    def follow_up(self, effects: Effects) -> None:
+        """Call this once the writes have been committed."""
+        # Save before sending: the sweeper can resend a lost message, but cannot invent a lost row.
+        self.send(effects.messages)
+        for report in effects.reports:
+            report()

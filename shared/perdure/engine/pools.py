@@ -79,7 +79,7 @@ class Pools:
                 self.align_trigger(pool)
 
     def ask_for_probe(self, pool: str, now: Millis) -> list[QueueProbe]:
-        """A marker to send, unless the pool is paused or one is still on its way."""
+        """A probe to send, unless the pool is paused or one is still on its way."""
         known = self.settings(pool)
         on_its_way = known.marker_sent_at > known.drained_to
         gap = _PROBE_PRESUMED_LOST if on_its_way else _PROBE_GAP
@@ -89,8 +89,8 @@ class Pools:
         self.refresh()
         return [QueueProbe(pool, now)] if won else []
 
-    def probe_arrived(self, marker: QueueProbe) -> None:
-        self._update(marker.pool, {"drained_to": marker.sent_at}, drained_to=AtMost(marker.sent_at))
+    def probe_arrived(self, probe: QueueProbe) -> None:
+        self._update(probe.pool, {"drained_to": probe.sent_at}, drained_to=AtMost(probe.sent_at))
 
     def _update(self, pool: str, changes: dict[str, Any], **expect: Any) -> bool:
         row = key(PoolSettings, POOLS_SCOPE, pool)

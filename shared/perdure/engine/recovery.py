@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 
-from perdure.engine.core import Engine, turn_fence
+from perdure.engine.core import Engine
 from perdure.engine.lifecycle import tree
 from perdure.engine.rewind import apply
 from perdure.engine.rewind.fork import copy_journal
@@ -14,12 +14,12 @@ from perdure.engine.rewind.plan import (
     applied,
     first_to_drop,
     for_restart,
-    rewound_row,
+    rewind_of,
     will_rerun,
 )
 from perdure.engine.snapshot import Snapshot
-from perdure.engine.turn import first_turn, turn
-from perdure.engine.turn.deliver import Delivery
+from perdure.engine.turn import deliver, first_turn, turn
+from perdure.engine.turn.changes import Changes
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import NotResumable, Unavailable, WorkflowStillRunning
 from perdure.model.messages import Wake
@@ -113,7 +113,7 @@ def _plan_restart(
         fields = {"workflow_id": workflow.id, "step": first, "steps": workflow.steps}
         engine.telemetry.log(logging.WARNING, "restart point is past the last step", **fields)
     plan = for_restart(journal, first)
-    rewound = applied(journal, plan, rewound_row(journal, plan))
+    rewound = applied(journal, plan, rewind_of(journal, plan, engine.clock.now()).after)
     if not start_async:
         _try_out(engine, rewound)
     return plan, rewound
@@ -124,7 +124,7 @@ def _try_out(engine: Engine, journal: Snapshot) -> None:
     run, now = RunState(engine, journal, is_silent=True), engine.clock.now()
     try:
         run.begin(now)
-        Delivery(engine, run, now, is_trial=True).fill()
+        deliver.advance(Changes(engine, run, now, is_trial=True))
         if isinstance(ending := run.execution.ending, Failed):
             first_turn.refuse_failure(journal.workflow.name, ending, "Nothing was changed.")
     finally:
@@ -133,8 +133,8 @@ def _try_out(engine: Engine, journal: Snapshot) -> None:
 
 def _rewind(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> None:
     rewind = apply.prepare(engine, journal, plan, action)
-    before = rewind.before
-    engine.change(before, rewind.changes, turn_fence(before), *rewind.extra)
+    engine.change(rewind.update, *rewind.extra)
+    before = journal.workflow
     fields = {"workflow_id": before.id, "action": action, "generation": before.generation + 1}
     engine.telemetry.log(logging.INFO, "workflow rewound", **fields)
 

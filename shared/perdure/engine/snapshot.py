@@ -1,6 +1,6 @@
-"""Reads a journal, and checks it against the counts on the workflow row, which is read first.
+"""Reads a journal, and checks it against the counts on the workflow's row, which is read first.
 
-A Query can see half of a transaction, or a later one. Either is `StaleRead`: never a mismatch.
+Rule 4. A Query can see half of a transaction, or a later one. Either is a `StaleRead`.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def assemble(workflow: Workflow, rows: Iterable[Step | RunInput | LogPage | Plan
         else:
             plan = row.plan
     if run_input is None or (workflow.rewinding and plan is None):
-        raise StaleRead(f"The journal of {workflow.id} has no launch or plan row.")
+        raise StaleRead(f"The journal of {workflow.id} has no input or plan row.")
     entries = entries_from(workflow, pages, 0)
     check_calls(workflow, steps.values(), 0)
     check_outcomes(workflow, entries, steps)

@@ -13,7 +13,7 @@ from pynamodb.models import Model
 
 from perdure.client.client import Client
 from perdure.client.remote import with_large_replies
-from perdure.engine.worker.attempt import ProcessDied
+from perdure.engine.worker.user_code import ProcessDied
 from perdure.errors import InvalidRequest
 from perdure.local.account import Account, mocked_account
 from perdure.local.dispatcher import Dispatcher

@@ -48,5 +48,12 @@ def instant(moment: datetime, what: str) -> Millis:
     return max(0, min(-((_EPOCH - moment) // _MILLISECOND), 7 * LONGEST))
 
 
+def parse_time(text: str, what: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidRequest(f"{what} must be an ISO 8601 time, not {text!r:.80}.") from None
+
+
 def to_datetime(moment: Millis) -> datetime:
     return _EPOCH + moment * _MILLISECOND

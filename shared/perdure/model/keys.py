@@ -53,6 +53,11 @@ def page_number(page: int) -> int:
     return FIRST_PAGE_NUMBER - page
 
 
+def birth_key(time: int) -> str:
+    """Sorts before the `birth` of every workflow created at `time` or later."""
+    return f"{time:012x}"
+
+
 def event_slot(number: int) -> str:
     return f"{EVENT_PREFIX}{number:015d}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ class AlarmPlan(NamedTuple):
 
 def earliest(times: Iterable[Millis | None]) -> Millis | None:
     return min((time for time in times if time is not None), default=None)
+
+
+def release_stamp(release: str) -> int:
+    """A blocked workflow's `due_at`: it is due when the release is no longer this one."""
+    return -1 - zlib.crc32(release.encode())
 
 
 def plan_alarm(id: str, deadline: Millis | None, armed: Millis | None, now: Millis) -> AlarmPlan:
@@ -53,7 +59,10 @@ def next_check(step: Step, now: Millis) -> Millis:
 def plan_step_check(
     planned: Millis | None, working: int, fresh: list[Step], now: Millis
 ) -> Millis | None:
-    """`fresh` are those of the `working` pool steps that this commit queues or claims."""
+    """When a turn should next look for lost steps, given the time `planned` so far.
+
+    `fresh` are those of the `working` pool steps that this commit queues or claims.
+    """
     if not working:
         return None
     wanted = earliest(next_check(step, now) for step in fresh)

@@ -1,21 +1,52 @@
-"""Decides what a step's row becomes. Values in, values out: nothing here reads or writes."""
+"""A step's phases, and every change of its row. `workflow_states` has the rules that these serve.
+
+Two marks leave the phase as it is. A step is *withdrawn* once the code no longer awaits it, and
+*reusable* while a rewind has left it without a call. Either way its worker still reports to it.
+"""
 
 from __future__ import annotations
 
+from enum import Enum, auto
+from typing import Any
+
 from perdure.model.clock import Millis
 from perdure.model.messages import MAX_DELAY, Delayed, Work
-from perdure.model.policies import (
-    AFTER_FAULTS,
-    DEFAULT_POOL,
-    DEFAULT_TIMEOUT,
-    INLINE_POOL,
-    ONCE,
-    Retry,
-)
-from perdure.model.records import Payload, RunInput, Step, StepKind, StepState
-from perdure.model.writes import Update, difference
-from perdure.replay.commands import Call
-from perdure.sdk.app import App, Definition
+from perdure.model.policies import AFTER_FAULTS, ONCE, Retry
+from perdure.model.records import ACTIVE, POOL_KINDS, Payload, Step, StepKind, StepState, Workflow
+from perdure.model.state_machine import StateMachine
+from perdure.model.writes import AtMost, Update, difference, key
+
+
+class Phase(Enum):
+    IDLE = auto()  # for a pool, with no message on its way: it is new, or not due for a long time
+    QUEUED = auto()  # its message is in the pool's queue
+    HELD = auto()  # in a limiter's wait queue
+    CLAIMED = auto()  # a worker has it, until `lease_until`
+    WAITING = auto()  # for no pool, but for a time, an event or a child
+    COMPLETED = auto()
+    FAILED = auto()
+
+
+def phase(step: Step) -> Phase:
+    if step.finished:
+        return Phase[step.state.upper()]
+    if step.kind not in POOL_KINDS:
+        return Phase.WAITING
+    if step.state == StepState.RUNNING:
+        return Phase.CLAIMED
+    if step.held_by is not None:
+        return Phase.HELD
+    return Phase.IDLE if step.sent_at is None else Phase.QUEUED
+
+
+FRESH = {Phase.IDLE, Phase.WAITING}
+SENT_OR_DEFERRED = {Phase.QUEUED, Phase.IDLE}
+PENDING = {Phase.IDLE, Phase.QUEUED, Phase.HELD}
+FINISHED = {Phase.COMPLETED, Phase.FAILED}
+ANY = set(Phase)
+
+MACHINE = StateMachine(phase, FRESH, groups={"Pending": PENDING, "Finished": FINISHED})
+transition = MACHINE.transition
 
 
 def rewrite(old: Step, new: Step, *, exclusive: bool = True) -> Update:
@@ -25,94 +56,178 @@ def rewrite(old: Step, new: Step, *, exclusive: bool = True) -> Update:
     return Update(old, changes, add={"revision": 1}, expect=expect)
 
 
-def retry_to_text(setting: Retry | bool | None, app: App) -> str | None:
-    return None if setting is None else app.policy(setting).to_text()
+# On the way to a worker.
 
 
-def configured(
-    step: Step, call: Call, run_input: RunInput, app: App, workflow: Definition | None
-) -> Step:
-    """A pool step under today's code: the call's settings, then its step's, then its workflow's."""
-    own, target = call.options, call.definition
-    assert target is not None and workflow is not None
-    started = None if run_input.retry is None else Retry.from_text(run_input.retry)
-    if workflow.kind is StepKind.WORKFLOW:
-        policy = app.policy(own.retry, target.retry, started, workflow.retry)
-        pools = [own.pool, target.pool, run_input.pool, workflow.pool]
-    else:  # a lone step: what it was started with is the call's own setting
-        policy, pools = app.policy(started, target.retry), [run_input.pool, target.pool]
-    pool = next((each for each in pools if each in app.pools), None)
-    # An on_complete with no pool of its own must run even while the default pool is paused.
-    is_inline = own.inline or (step.hook and pool is None)
-    return step._replace(
-        function=None if target.name == step.name else target.name,
-        pool=INLINE_POOL if is_inline else pool or DEFAULT_POOL,
-        limit_key=own.limit_key or run_input.limit_key,
-        retry=policy.to_text() if step.kind == StepKind.ACTION and policy != ONCE else None,
-        timeout=own.timeout or target.timeout or DEFAULT_TIMEOUT,
-    )
-
-
-def policy_of(step: Step) -> Retry:
-    if step.kind != StepKind.ACTION:
-        return AFTER_FAULTS
-    return ONCE if step.retry is None else Retry.from_text(step.retry)
-
-
-def queued(step: Step, now: Millis) -> Step:
-    """Pending, and owed a message unless its time is further off than SQS can delay."""
+@transition(PENDING, to=SENT_OR_DEFERRED)
+def queue(step: Step, now: Millis) -> Step:
+    """It is owed a message, unless its time is further off than SQS can delay one."""
     sent_at = max(now, step.not_before) if step.not_before - now <= MAX_DELAY else None
-    return step._replace(state=StepState.PENDING, token=None, held_by=None, sent_at=sent_at)
+    return step._replace(token=None, held_by=None, sent_at=sent_at)
 
 
 def work_for(step: Step, now: Millis) -> list[Delayed]:
+    """The message that the step is owed, if any."""
     if step.state != StepState.PENDING or step.sent_at is None or step.pool is None:
         return []
     return [Delayed(Work(step.pool, step.run, step.number), step.sent_at - now)]
 
 
-def claim(token: str, now: Millis) -> dict[str, object]:
-    """The fields that a claim sets. It also counts an attempt."""
+@transition(PENDING, to={Phase.HELD})
+def hold(step: Step, limit: str, until: Millis) -> Step:
+    """Should its place in the wait queue be lost, step recovery resends it after `until`."""
+    return step._replace(held_by=limit, sent_at=until)
+
+
+def note_called(run: str, number: int, limit: str, now: Millis) -> Update:
+    """Its turn has come and its message is sent, which step recovery watches like any other."""
+    expect = {"state": StepState.PENDING, "held_by": limit}
+    return Update(key(Step, run, number), {"sent_at": now}, expect=expect)
+
+
+# With a worker.
+
+
+def _claim_fields(token: str, now: Millis) -> dict[str, Any]:
     running = {"state": StepState.RUNNING, "token": token, "claimed_at": now, "started_at": now}
     return {**running, "sent_at": None, "held_by": None}
 
 
-def claimed(step: Step, token: str, now: Millis) -> Step:
-    return step._replace(**claim(token, now), attempts=step.attempts + 1)  # type: ignore[arg-type]
+@transition(PENDING, to={Phase.CLAIMED})
+def claim(step: Step, token: str, now: Millis) -> Step:
+    """The attempt is counted now, before its code starts, so a death cannot hide it."""
+    return step._replace(**_claim_fields(token, now), attempts=step.attempts + 1)
 
 
-def completed(step: Step, result: Payload | None, now: Millis) -> Step:
+def claim_unread(work: Work, token: str, now: Millis) -> Update:
+    """`claim` as one write, with `is_claimable` as its condition. That saves reading the row."""
+    pending = {"state": StepState.PENDING, "withdrawn": None}
+    expect = {**pending, "pool": work.pool, "not_before": AtMost(now)}
+    row = key(Step, work.run, work.number)
+    return Update(row, _claim_fields(token, now), {"attempts": 1, "revision": 1}, expect)
+
+
+def is_claimable(step: Step, pool: str, now: Millis) -> bool:
+    is_wanted = step.state == StepState.PENDING and step.withdrawn is None
+    return is_wanted and step.pool == pool and step.not_before <= now
+
+
+def may_start(step: Step, workflow: Workflow) -> bool:
+    """Rule 3. A cancel, a rewind or a deletion raises the generation; a finish ends the state."""
+    is_current = (workflow.run, workflow.generation) == (step.run, step.generation)
+    return is_current and workflow.state in ACTIVE
+
+
+def claim_fence(step: Step) -> dict[str, Any]:
+    """Holds until the claim is given back, expires, or has its outcome recorded."""
+    return {"state": StepState.RUNNING, "token": step.token}
+
+
+@transition({Phase.CLAIMED})
+def report_progress(step: Step, progress: Payload) -> Update:
+    return Update(step, {"progress": progress}, expect=claim_fence(step))
+
+
+@transition({Phase.CLAIMED}, to=SENT_OR_DEFERRED)
+def release(step: Step, resend_at: Millis | None) -> Update:
+    """Give a claim back unused, with its attempt."""
+    released = step._replace(
+        state=StepState.PENDING,
+        token=None,
+        attempts=step.attempts - 1,
+        started_at=step.started_at if step.attempts > 1 else None,
+        sent_at=resend_at,
+    )
+    return Update(step, difference(step, released), {"revision": 1}, claim_fence(step))
+
+
+@transition({Phase.CLAIMED}, to={Phase.FAILED, *SENT_OR_DEFERRED})
+def fail_attempt(step: Step, error: Payload, now: Millis, jitter: float) -> Step:
+    """Queued for another attempt after a backoff, or failed if that was the last."""
+    policy = _policy_of(step)
+    if step.attempts >= policy.max_attempts:
+        return fail(step, error, now)._replace(token=None)
+    not_before = now + policy.backoff(step.attempts, jitter)
+    retry = step._replace(state=StepState.PENDING, error=error, not_before=not_before)
+    return queue(retry._replace(progress=None), now)
+
+
+def _policy_of(step: Step) -> Retry:
+    if step.kind != StepKind.ACTION:
+        return AFTER_FAULTS
+    return ONCE if step.retry is None else Retry.from_text(step.retry)
+
+
+def commit_attempt(claimed: Step, after: Step) -> Update:
+    """Write what came of an attempt, unless its claim has been superseded."""
+    changes = {**difference(claimed, after), "progress": None}
+    return Update(claimed, changes, {"revision": 1}, claim_fence(claimed))
+
+
+# Outcomes.
+
+
+@transition({Phase.CLAIMED, Phase.WAITING}, to={Phase.COMPLETED})
+def complete(step: Step, result: Payload | None, now: Millis) -> Step:
     return step._replace(
         state=StepState.COMPLETED, result=result, error=None, progress=None, completed_at=now
     )
 
 
-def failed(step: Step, error: Payload | None, now: Millis) -> Step:
+@transition({Phase.CLAIMED, Phase.WAITING}, to={Phase.FAILED})
+def fail(step: Step, error: Payload | None, now: Millis) -> Step:
     return step._replace(state=StepState.FAILED, error=error, result=None, completed_at=now)
 
 
-def after_failure(step: Step, error: Payload, now: Millis, jitter: float) -> Step:
-    """Queued for another attempt, or failed if that was the last."""
-    policy = policy_of(step)
-    if step.attempts >= policy.max_attempts:
-        return failed(step, error, now)._replace(token=None)
-    not_before = now + policy.backoff(step.attempts, jitter)
-    return queued(step._replace(error=error, not_before=not_before, progress=None), now)
+@transition({Phase.COMPLETED}, to={Phase.IDLE})
+def poll_again(step: Step, at: Millis, generation: int) -> Step:
+    """A poll's result did not meet its condition, so the same row goes round again."""
+    again = reopen(reset(step), generation)
+    return again._replace(rounds=step.rounds + 1, not_before=min(at, step.deadline or at))
 
 
-def cleared(step: Step) -> Step:
+@transition({Phase.COMPLETED}, to={Phase.FAILED})
+def time_out_poll(step: Step, error: Payload, now: Millis) -> Step:
+    return step._replace(state=StepState.FAILED, error=error, result=None, completed_at=now)
+
+
+@transition({Phase.WAITING})
+def await_child(step: Step, child: Workflow, generation: int) -> Step:
+    """Rule 5: it takes only the next finish of this child."""
+    awaited: dict[str, Any] = {"child_id": child.id, "child_finishes": child.finishes}
+    running = step._replace(state=StepState.RUNNING, attempts=1, force=False, **awaited)
+    return reopen(running, generation)
+
+
+# What the code and rewinds do to it.
+
+
+@transition(ANY)
+def withdraw(step: Step, position: int | None) -> Step:
+    return step._replace(withdrawn=position)
+
+
+@transition(ANY - FINISHED)
+def reopen(step: Step, generation: int) -> Step:
+    """The code of this generation awaits it, so it may start again."""
+    return step._replace(withdrawn=None, generation=generation)
+
+
+@transition(ANY)
+def make_reusable(step: Step, cut: int) -> Step:
+    return step._replace(ordinal=None, position=min(step.position, cut))
+
+
+@transition(FINISHED)
+def redeliver(step: Step, rank: int, at: Millis) -> Step:
+    """A rewind has cut its outcome from the order log. The code will see it again as it was."""
+    return step._replace(echo_rank=rank, echo_at=at)
+
+
+@transition(ANY, to=FRESH)
+def reset(step: Step) -> Step:
     """As if it had never been attempted. Its idempotency key stays the same."""
-    return step._replace(
-        state=StepState.PENDING,
-        attempts=0,
-        token=None,
-        sent_at=None,
-        held_by=None,
-        completed_at=None,
-        progress=None,
-        result=None,
-        error=None,
-        event_number=None,
-        echo_rank=None,
-        echo_at=0,
-    )
+    attempt = ("attempts", "token", "sent_at", "held_by", "progress")
+    outcome = ("completed_at", "result", "error", "event_number", "echo_rank", "echo_at")
+    defaults = {name: Step._field_defaults[name] for name in (*attempt, *outcome)}
+    return step._replace(state=StepState.PENDING, **defaults)

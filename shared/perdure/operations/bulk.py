@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 from perdure.engine import recovery
 from perdure.engine.core import Engine
-from perdure.engine.lifecycle import cancel, create, delete, requests
+from perdure.engine.lifecycle import cancel, delete
 from perdure.errors import InvalidRequest, PerdureError, WorkflowNotFound
+from perdure.model.clock import instant, parse_time
+from perdure.model.keys import birth_key
 from perdure.model.records import FINISHED, State, Workflow
 from perdure.operations.inspection import matching
 from perdure.operations.parameters import Name, cursor_at, position_of
@@ -109,7 +111,7 @@ def _run(
             f"The state must be one of: {', '.join(job.allowed)}."
         )
     listing = (job.done, name, state, before)
-    end = None if before is None else create.birth_key(requests.moment(before, "before"))
+    end = None if before is None else birth_key(instant(parse_time(before, "before"), "before"))
     states = job.usual if state is None else [state]
     counts: Counter[str] = Counter()
     refused = []

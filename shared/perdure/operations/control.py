@@ -12,10 +12,10 @@ from perdure.engine import recovery
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel as canceling
 from perdure.engine.lifecycle import delete, events, requests
-from perdure.engine.lifecycle.requests import Options
 from perdure.engine.turn import first_turn
 from perdure.engine.worker import limits
 from perdure.errors import InvalidRequest, Unavailable
+from perdure.model.options import Options
 from perdure.model.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
 from perdure.operations.parameters import Name, StepReference
 from perdure.sdk.views import ResumePlan, Started
@@ -37,7 +37,7 @@ def start(
 ) -> Started:
     """Start a workflow, or a step as a one-step workflow. `args` is by name or by position."""
     data = requests.arguments(engine.app.require(workflow), args, kwargs, bound_args)
-    checked = requests.start_options(engine, options)
+    checked = requests.checked(engine, options)
     limit = partial(_apply_parallelism, engine, options)
     return Started(first_turn.start(engine, workflow, data, checked, on_accept=limit))
 
@@ -56,13 +56,13 @@ def start_many(
         requests.arguments(definition, **{"bound_args": item} if bound else {"args": [item]})
         for item in items
     ]
-    checked = requests.start_options(engine, options)
+    checked = requests.checked(engine, options)
     ids = [
         checked.id and check_name(f"{checked.id}-{offset + index}", "id")
         for index in range(len(calls))
     ]
     _apply_parallelism(engine, options)
-    each = (checked._replace(id=id, start_async=True) for id in ids)
+    each = (checked.model_copy(update={"id": id, "start_async": True}) for id in ids)
     return [
         Started(first_turn.start(engine, workflow, data, own))
         for data, own in zip(calls, each, strict=True)

@@ -15,7 +15,7 @@ import pydantic
 from perdure.engine.core import Engine
 from perdure.errors import InvalidRequest, PerdureError, Unavailable, WorkflowFailed
 from perdure.operations import bulk, control, inspection
-from perdure.store.calling import PermanentAwsError, StaleRead, WriteConflict
+from perdure.store.calling import Conflict, PermanentAwsError
 
 
 class Operation:
@@ -45,7 +45,7 @@ class Operation:
             raise InvalidRequest(f"Bad request for {self.name}. {'; '.join(problems)}.") from None
         try:
             return _to_json(self.function(engine, **dict(checked)))
-        except (WriteConflict, StaleRead, PermanentAwsError) as error:
+        except (Conflict, PermanentAwsError) as error:
             raise Unavailable(f"{self.name} could not be finished: {error}") from error
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, Protocol
 
+from perdure.model.options import Options, takes
 from perdure.sdk import wire
 from perdure.sdk.app import App, Function
 from perdure.sdk.event import Event
@@ -85,7 +86,8 @@ class Transaction:
         """Start a workflow, which takes its first turn after the commit."""
         return self.options().start(workflow, *args, **kwargs)
 
-    def options(self, **options: Unpack[wire.StartOptions]) -> TransactionStarter:
+    @takes(Options)
+    def options(self, **options: Any) -> TransactionStarter:
         return TransactionStarter(self._staged, wire.start_options(options))
 
     def send_event(

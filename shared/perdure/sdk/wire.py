@@ -4,30 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any
 
 from perdure.errors import InvalidRequest
 from perdure.model.clock import SECOND, Duration, instant, span, to_datetime
+from perdure.model.options import Options
 from perdure.model.policies import Retry, check_retry
 from perdure.sdk.app import App, Definition, Function, definition_of, name_of
 from perdure.sdk.event import Event
 from perdure.values.codec import codec_for
 from perdure.values.tagged import MAX_INBOUND_BYTES, check_size, dumps, loads, tag
-
-
-class StartOptions(TypedDict, total=False):
-    id: str | None
-    on_complete: Function | str | None
-    context: Any
-    start_async: bool
-    create_only: bool
-    run_after: Duration | None
-    run_at: datetime | None
-    retention: Duration | None
-    retry: Retry | bool | None
-    pool: str | None
-    limit_key: str | None
-    max_parallelism: int | None
 
 
 def known(app: App | None, target: Function | str) -> Definition | None:
@@ -50,7 +36,7 @@ def call(
 
 
 def start_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    if unknown := options.keys() - StartOptions.__annotations__.keys():
+    if unknown := options.keys() - Options.model_fields.keys():
         raise TypeError(f"options() does not take {', '.join(sorted(unknown))}.")
     if options.get("start_async") and options.get("create_only"):
         raise InvalidRequest("Give start_async or create_only, not both.")

@@ -38,8 +38,12 @@ _PASSING_REASONS = frozenset(
 )
 
 
-class WriteConflict(Exception):
-    """A condition failed. `positions` are those of the failed writes in their transaction.
+class Conflict(Exception):
+    """Another writer got in the way. The remedy is to read again, and decide afresh."""
+
+
+class WriteConflict(Conflict):
+    """A write's condition failed. `positions` are those of the failed writes in their transaction.
 
     `uncertain` means that an earlier try got no answer: it may be what the condition tripped on.
     """
@@ -58,8 +62,16 @@ class PermanentAwsError(Exception):
         self.code = code
 
 
-class StaleRead(Exception):
-    """What was read does not add up, because a write was under way. Read it again."""
+class StaleRead(Conflict):
+    """Rows that were read do not agree with each other, because a write came between the reads."""
+
+
+class LostRace(Conflict):
+    """The workflow has moved on since it was read, so what was decided from that is void."""
+
+
+class PayloadMissing(Conflict):
+    """A row points to an S3 object that is gone, as when the row has been deleted since."""
 
 
 class Caller:

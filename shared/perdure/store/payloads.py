@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from perdure.errors import Unavailable
 from perdure.model.clock import HOUR
 from perdure.model.keys import PAYLOAD_PREFIX, UPLOAD_SCOPE
 from perdure.model.records import Payload
 from perdure.model.side_records import PendingUpload
 from perdure.model.topology import REPLY_PREFIX
 from perdure.model.writes import Put
-from perdure.store.calling import Caller, PermanentAwsError, StaleRead
+from perdure.store.calling import ATTEMPTS, Caller, PayloadMissing, PermanentAwsError
 from perdure.store.database import Database, batches
 from perdure.values import packing
 
@@ -57,7 +58,7 @@ class Payloads:
         return pointer_of(upload)
 
     def load(self, payload: Payload) -> bytes:
-        if payload[0] != _POINTER[0]:
+        if not is_pointer(payload):
             return packing.expand(payload)
         key = payload[1:].decode()
 
@@ -69,7 +70,7 @@ class Payloads:
             return packing.expand(self._caller.retrying(download, "s3 get_object"))
         except PermanentAwsError as error:
             if error.code == "NoSuchKey":
-                raise StaleRead(f"The payload {key} is gone.") from None
+                raise PayloadMissing(f"The payload {key} is gone.") from None
             raise
 
     def copy(self, payload: Payload | None, owner: str, workflow_id: str) -> Payload | None:
@@ -97,12 +98,17 @@ class Payloads:
 
     def _delete(self, keys: Iterable[str]) -> None:
         for batch in batches(keys, _DELETE_BATCH):
-            listed = {"Objects": [{"Key": key} for key in batch], "Quiet": True}
+            self._delete_batch([{"Key": key} for key in batch])
+
+    def _delete_batch(self, objects: list[dict[str, str]]) -> None:
+        for attempt in range(ATTEMPTS):
+            self._caller.pause(attempt)
+            listed = {"Objects": objects, "Quiet": True}
             response = self._caller.call("s3", "delete_objects", Bucket=self._bucket, Delete=listed)
-            if errors := response.get("Errors"):
-                raise StaleRead(
-                    f"S3 did not delete {errors[0].get('Key')}: {errors[0].get('Code')}"
-                )
+            if not (errors := response.get("Errors")):
+                return
+            objects = [{"Key": error["Key"]} for error in errors]
+        raise Unavailable(f"S3 did not delete {errors[0]['Key']}: {errors[0].get('Code')}")
 
     def _fresh_name(self) -> str:
         return f"{self._caller.entropy.getrandbits(128):032x}"

@@ -1,4 +1,4 @@
-"""Does what the rows of the config table owe. Each row stays due until all of it is done."""
+"""Does what the rows of the config table still owe. Each row stays due until all of it is done."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def handle(engine: Engine, message: Message) -> None:
             sweeper.sweep_shard(engine, message)
         case OutboxTask():
             if not engine.retry_on_conflict(
-                f"do the chore {message.scope}", partial(_do, engine, message)
+                f"do the task {message.scope}", partial(_do, engine, message)
             ):
                 engine.send([message])
         case _:
@@ -54,7 +54,7 @@ def _do(engine: Engine, task: OutboxTask) -> bool:
     if task.scope.startswith(RETIRED_SCOPE):
         return (old := engine.db.get(RetiredRun, *key)) is None or delete.purge_retired(engine, old)
     if task.scope.startswith(LIMITER_SCOPE):
-        limits.tend(engine, task.scope)
+        limits.admit_waiters(engine, task.scope)
     elif (upload := engine.db.get(PendingUpload, *key)) is not None:
         _settle(engine, upload)
     return True

@@ -7,7 +7,6 @@ from collections import deque
 from itertools import islice
 
 from perdure.engine.core import Engine
-from perdure.engine.turn.turn import release_stamp
 from perdure.errors import Unavailable
 from perdure.model import topology
 from perdure.model.clock import HOUR, MINUTE, SECOND
@@ -32,7 +31,7 @@ def sweep(engine: Engine) -> None:
     blocked = list(engine.store.indexes.blocked())
     # A new release may match them. So may the same one, after a fix that was not to its code.
     retry_all = now % HOUR < MINUTE
-    stamp = release_stamp(engine)
+    stamp = engine.release_stamp
     engine.send(Wake(due.key[0]) for due in blocked if retry_all or due.due_at != stamp)
     engine.telemetry.measure(Metric.BLOCKED, len(blocked))
     engine.telemetry.measure(Metric.SWEEPS)

@@ -1,7 +1,7 @@
 """Cancels workflows, and their children in turn.
 
 Raising the generation is what stops a run: no step starts under an old one. Each child's cancel is
-fenced by its parent's generation, so one that comes late cannot undo a resume.
+fenced by its parent's generation (rule 7), so one that comes late cannot undo a resume.
 """
 
 from __future__ import annotations
@@ -10,15 +10,17 @@ import contextlib
 from collections import deque
 from functools import partial
 
-from perdure.engine.core import Engine, generation_fence
+from perdure.engine.core import Effects, Engine
 from perdure.engine.lifecycle import finish, tree
 from perdure.errors import Unavailable, WorkflowNotRunning
+from perdure.model import workflow_states
 from perdure.model.keys import INPUT_NUMBER
 from perdure.model.messages import Wake
 from perdure.model.records import FINISHED, RunInput, State, Step, StepState, Workflow
-from perdure.model.writes import Check, Update, Write, difference
+from perdure.model.workflow_states import generation_fence
+from perdure.model.writes import Check, Write
 from perdure.replay.endings import Canceled
-from perdure.store.calling import StaleRead, WriteConflict
+from perdure.store.calling import Conflict, StaleRead, WriteConflict
 
 
 def cancel(engine: Engine, id: str, graceful: bool) -> None:
@@ -32,33 +34,26 @@ def cancel(engine: Engine, id: str, graceful: bool) -> None:
 
     stopped = engine.retry_on_conflict(f"cancel workflow {id}", attempt)
     if stopped.state == State.CANCELED:
-        with contextlib.suppress(StaleRead, Unavailable):  # its finish row owes the same
+        with contextlib.suppress(Conflict, Unavailable):  # its outbox row owes the same
             stop_descendants(engine, stopped, graceful)
 
 
 def stop(engine: Engine, workflow: Workflow, graceful: bool, *fences: Write) -> Workflow:
     """Cancel an unfinished workflow, and return its row. `WriteConflict` if that has changed."""
-    expect = {**generation_fence(workflow), "state": workflow.state}
     # Code that has not begun has nothing to clean up, and blocked code cannot.
     if graceful and workflow.state == State.RUNNING and workflow.began_at is not None:
         if not workflow.cancel_requested:
-            changes = {"cancel_requested": True, "due_at": engine.clock.now()}
-            engine.db.write(Update(workflow, changes, {"wakes": 1}, expect), *fences)
+            engine.db.write(workflow_states.request_cancel(workflow, engine.clock.now()), *fences)
             engine.send([Wake(workflow.id)])
         return workflow
     if (run_input := engine.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
-        raise StaleRead(f"The journal of {workflow.id} has no launch row.")
-    end = finish.finish(engine, workflow, run_input, Canceled(graceful))
-    # A cancel does not wait for a quiet moment, so a turn may have set these since the read.
-    racing = {"due_at": end.workflow.due_at, "patrol_at": None, "alarm_at": None}
-    expect.update(has_children=workflow.has_children, retention=workflow.retention)
-    if graceful:
-        expect["began_at"] = workflow.began_at
-    changed = {**difference(workflow, end.workflow), **racing}
-    engine.change(workflow, changed, expect, *end.writes, *fences)
-    engine.send(end.messages)
-    end.report()
-    return end.workflow
+        raise StaleRead(f"The journal of {workflow.id} has no input row.")
+    effects = Effects()
+    ended = finish.finish(engine, workflow, run_input, Canceled(graceful), effects)
+    update = workflow_states.commit_cancel(workflow, ended, graceful)
+    engine.change(update, *effects.writes, *fences)
+    engine.follow_up(effects)
+    return ended
 
 
 def release_children(engine: Engine, ended: Workflow, graceful: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Deletes workflows. The state becomes `deleting` first, for good, and the row itself goes last.
+"""Deletes workflows. Rule 9: each is marked first, for good, and its row is the last to go.
 
 Until then the row stays due, so a purge that dies or runs out of time is taken up again. When
 retention or `continue_as_new` deletes a journal, its running children first get to clean up.
@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections import deque
 from functools import partial
 
-from perdure.engine.core import Engine, generation_fence
-from perdure.engine.lifecycle import tree
-from perdure.engine.lifecycle.finish import finish_row
+from perdure.engine.core import Effects, Engine
+from perdure.engine.lifecycle import finish, tree
+from perdure.model import workflow_states
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.keys import ONLY_SLOT, RETIRED_SCOPE
-from perdure.model.messages import Message, OutboxTask, Purge, Wake
+from perdure.model.messages import Purge, Wake
 from perdure.model.records import DELETING, DRAFT, FINISHED, State, Step, Workflow
 from perdure.model.side_records import BufferedEvent, RetiredRun
-from perdure.model.writes import Create, Delete, Update, Write
+from perdure.model.writes import Delete, Update, Write
 from perdure.replay.endings import Canceled
 from perdure.store.database import batches
 
@@ -40,14 +40,9 @@ def cleanup(engine: Engine, id: str, force: bool) -> bool:
     return marked is not None
 
 
-def tend(engine: Engine, workflow: Workflow) -> None:
-    """What a turn does for a workflow that is not running: delete it if its time has come."""
-    if workflow.due_at is None:
-        return
-    if workflow.state == State.CREATED:  # an early event woke it
-        expect = {"inbox": workflow.inbox, "state": State.CREATED}
-        engine.db.attempt(Update(workflow, {"due_at": None}, expect=expect))
-    elif workflow.due_at <= engine.clock.now():
+def delete_if_due(engine: Engine, workflow: Workflow) -> None:
+    """For a workflow whose retention has run out, an abandoned draft, or a stalled deletion."""
+    if workflow.due_at is not None and workflow.due_at <= engine.clock.now():
         if workflow.state != DELETING:
             _mark_deleting(engine, workflow, expired=True)
         engine.send([Purge(workflow.id)])
@@ -60,7 +55,7 @@ def delete_child(engine: Engine, step: Step, *fences: Write) -> None:
 
 
 def purge(engine: Engine, marked: Workflow) -> bool:
-    """Delete a doomed workflow and its descendants. False if a message has to finish the job."""
+    """Delete a marked workflow and its descendants. False if a message has to finish the job."""
     todo = deque([marked])
     while todo and engine.has_time():
         if engine.retry_on_conflict(
@@ -71,7 +66,7 @@ def purge(engine: Engine, marked: Workflow) -> bool:
     return not todo
 
 
-def retirement(workflow: Workflow, now: Millis) -> RetiredRun:
+def retire(workflow: Workflow, now: Millis) -> RetiredRun:
     """The row that has a journal deleted after `continue_as_new`."""
     key = (RETIRED_SCOPE + workflow.run, ONLY_SLOT)
     return RetiredRun(
@@ -97,19 +92,13 @@ def _mark_deleting(
     tell_parent: bool = False,
     expired: bool = False,
 ) -> None:
-    generation, due_at = workflow.generation + 1, engine.clock.now() + _RETRY_AFTER
-    writes = list(fences)
-    messages: list[Message] = []
+    update = workflow_states.mark_deleting(workflow, engine.clock.now() + _RETRY_AFTER, expired)
+    effects = Effects([*fences])
     if tell_parent and workflow.parent_id is not None and workflow.state not in FINISHED:
-        ended = workflow._replace(generation=generation, has_children=False)
-        finish = finish_row(engine, ended, Canceled(graceful=False), None)
-        writes.append(Create(finish))
-        messages.append(OutboxTask(finish.scope, finish.slot))
-    changes = {"state": DELETING, "generation": generation, "due_at": due_at, "expired": expired}
-    engine.change(
-        workflow, changes, {**generation_fence(workflow), "state": workflow.state}, *writes
-    )
-    engine.send(messages)
+        ended = update.after._replace(has_children=False)  # they are deleted, not canceled
+        finish.owe(engine, ended, Canceled(graceful=False), None, effects)
+    engine.change(update, *effects.writes)
+    engine.follow_up(effects)
 
 
 def _mark_child_deleting(
@@ -118,19 +107,11 @@ def _mark_child_deleting(
     if (child := tree.child_of(engine, step)) is None:
         return None
     if expired and child.state == State.RUNNING and child.began_at is not None:
-        _orphan(engine, child)
+        engine.db.write(workflow_states.orphan(child, engine.clock.now()))
+        engine.send([Wake(child.id)])
         return None
     _mark_deleting(engine, child, *fences, expired=expired)
     return child
-
-
-def _orphan(engine: Engine, child: Workflow) -> None:
-    """Cancel it gracefully, to be deleted as soon as it has finished."""
-    changes = {"cancel_requested": True, "retention": 0, "due_at": engine.clock.now()}
-    expect = {**generation_fence(child), "state": child.state}
-    # A new turn number, since a turn that is under way would finish it with no retention.
-    engine.db.write(Update(child, changes, {"wakes": 1, "turn": 1}, expect))
-    engine.send([Wake(child.id)])
 
 
 def _purge_first(engine: Engine, todo: deque[Workflow]) -> bool:
@@ -149,7 +130,7 @@ def _purge_first(engine: Engine, todo: deque[Workflow]) -> bool:
 
 
 def _purge_journal(engine: Engine, owner: Workflow | RetiredRun, marked: deque[Workflow]) -> bool:
-    """The children are doomed before any row goes, while the rows can still be counted."""
+    """The children are marked before any row goes, while the rows can still be counted."""
     if owner.has_children:
         expired = isinstance(owner, RetiredRun) or owner.expired
         for step in tree.steps_with_children(engine, owner.run, owner.issued):

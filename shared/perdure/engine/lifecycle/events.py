@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from perdure.engine.core import Engine
 from perdure.errors import EventClosed, EventNotFound, Unavailable, WorkflowNotRunning
+from perdure.model import workflow_states
 from perdure.model.keys import DEDUP_PREFIX, TOKEN_PREFIX, event_slot
 from perdure.model.messages import Wake
-from perdure.model.records import FINISHED, State, Workflow
+from perdure.model.records import FINISHED, Workflow
 from perdure.model.side_records import BufferedEvent, DedupKey, EventToken
+from perdure.model.workflow_states import inbox_fence
 from perdure.model.writes import Check, Create, Update, Write
 from perdure.store.calling import WriteConflict
-
-_UNFINISHED = frozenset(State) - FINISHED
 
 
 class Sending(NamedTuple):
@@ -53,7 +53,7 @@ def create_event(engine: Engine, id: str, name: str) -> str:
     def attempt() -> str:
         workflow = _accepting(engine.workflow(id))
         event_id, token = new_token(engine, workflow, name)
-        engine.db.write(Check(workflow, _still_accepting(workflow)), Create(token))
+        engine.db.write(Check(workflow, inbox_fence(workflow)), Create(token))
         return event_id
 
     return engine.retry_on_conflict(f"create an event for workflow {id}", attempt)
@@ -66,8 +66,8 @@ def send(engine: Engine, sending: Sending) -> None:
             return
         try:
             engine.db.write(*batch.writes())
-        except WriteConflict as refusal:
-            if not (refusal.uncertain and _was_written(engine, event, sending)):
+        except WriteConflict as conflict:
+            if not (conflict.uncertain and _was_written(engine, event, sending)):
                 raise
         engine.send(batch.messages())
 
@@ -89,7 +89,7 @@ class EventBatch:
         self._targets[workflow.id] = workflow
         self._uncreated.add(workflow.id)
 
-    def born(self, workflow: Workflow) -> Workflow:
+    def created(self, workflow: Workflow) -> Workflow:
         """The row to create for a workflow given to `expect_creation`."""
         return workflow._replace(events_sent=self._counts.get(workflow.id, 0))
 
@@ -135,13 +135,9 @@ class EventBatch:
         return event
 
     def writes(self) -> list[Write]:
+        now = self._engine.clock.now()
         wakes: list[Write] = [
-            Update(
-                workflow,
-                {"due_at": self._engine.clock.now()},
-                add={"events_sent": self._counts[workflow.id], "wakes": 1},
-                expect={**_still_accepting(workflow), "events_sent": workflow.events_sent},
-            )
+            workflow_states.receive_events(workflow, self._counts[workflow.id], now)
             for workflow in self._woken()
         ]
         return wakes + self._writes
@@ -161,17 +157,13 @@ def _accepting(workflow: Workflow) -> Workflow:
     return workflow
 
 
-def _still_accepting(workflow: Workflow) -> dict[str, object]:
-    return {"inbox": workflow.inbox, "state": _UNFINISHED}
-
-
 def _was_written(engine: Engine, event: BufferedEvent, sending: Sending) -> bool:
     """After a write that got no answer, and a repeat that was refused."""
     stored = engine.db.get(BufferedEvent, event.inbox, event.slot)
     if stored is not None:
         return stored.writer == event.writer
     if sending.key is not None:
-        return False  # its receipt will tell
+        return False  # its DedupKey will tell
     raise Unavailable(
         "DynamoDB did not say whether the event was stored. Give send_event a key to make it safe "
         "to send again."

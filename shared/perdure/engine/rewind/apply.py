@@ -1,17 +1,24 @@
 """A rewind is one write that raises the generation and records a plan; batches then carry it out.
 
-Each batch is fenced, and safe to repeat. No code runs, and no step starts, until the plan is done.
+Rule 8: each batch is fenced, and safe to repeat. No code or step runs until the plan is done.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from perdure.engine import snapshot
-from perdure.engine.core import Engine, turn_fence
+from perdure.engine.core import Engine
 from perdure.engine.lifecycle import delete, events
-from perdure.engine.rewind.plan import Plan, applied, for_resume, rewound_row, unsafe_steps
+from perdure.engine.rewind.plan import (
+    Plan,
+    applied,
+    carried_out,
+    for_resume,
+    rewind_of,
+    unsafe_steps,
+)
 from perdure.engine.snapshot import Snapshot
 from perdure.errors import ResumeUnsafe
 from perdure.model import step_states
@@ -19,6 +26,7 @@ from perdure.model.keys import PLAN_NUMBER, event_slot, page_number, rewind_slot
 from perdure.model.order_log import PAGE_ENTRIES, LogPage
 from perdure.model.records import Step, StepKind, Workflow
 from perdure.model.side_records import BufferedEvent, PlanRow, RewindRecord
+from perdure.model.workflow_states import state_fence, turn_fence
 from perdure.model.writes import (
     MAX_TRANSACTION_ITEMS,
     Check,
@@ -27,35 +35,29 @@ from perdure.model.writes import (
     Put,
     Update,
     Write,
-    difference,
     key,
 )
-from perdure.store.calling import StaleRead
+from perdure.store.calling import LostRace
 from perdure.store.database import batches
 from perdure.values import failures
 from perdure.values.tagged import loads
 
 
 class Rewind(NamedTuple):
-    before: Workflow
-    workflow: Workflow
+    """The transaction that starts a rewind."""
+
+    update: Update  # of the workflow's row
     extra: list[Write]
-
-    @property
-    def changes(self) -> dict[str, Any]:
-        # A child's answer or a graceful cancel may have set these since the row was read.
-        racing = {"answers": 0, "cancel_requested": False, "due_at": self.workflow.due_at}
-        return {**difference(self.before, self.workflow), **racing}
-
-    def writes(self) -> list[Write]:
-        return [Update(self.before, self.changes, expect=turn_fence(self.before)), *self.extra]
 
 
 def read_settled(engine: Engine, workflow: Workflow) -> Snapshot:
-    """The journal, after the plan of any earlier rewind that a cancel interrupted."""
-    if workflow.rewinding:
+    """The journal of a stopped workflow. A rewind that a cancel interrupted is finished first."""
+    while workflow.rewinding:
         carry_out(engine, workflow)
-        raise StaleRead("An earlier rewind had not been carried out.")
+        current = engine.db.get(Workflow, workflow.id)
+        if current is None or state_fence(current) != state_fence(workflow):
+            raise LostRace("The workflow has been resumed or deleted.")
+        workflow = current
     return snapshot.read(engine.db, workflow)
 
 
@@ -64,7 +66,7 @@ def read_as_settled(engine: Engine, workflow: Workflow) -> Snapshot:
     journal = snapshot.read(engine.db, workflow)
     if not workflow.rewinding:
         return journal
-    return applied(journal, _stored_plan(engine, journal), workflow._replace(rewinding=False))
+    return applied(journal, _stored_plan(engine, journal), workflow)
 
 
 def plan_resume(engine: Engine, journal: Snapshot, force: bool) -> Plan:
@@ -88,6 +90,7 @@ def prepare_resume(engine: Engine, workflow: Workflow, force: bool) -> Rewind:
 
 
 def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewind:
+    """`action` is what `history` will show: resume or restart."""
     before, now = journal.workflow, engine.clock.now()
     error = None if before.error is None else failures.describe(engine.payloads.load(before.error))
     step = None if error is None or error.step is None else journal.steps.get(error.step)
@@ -103,20 +106,18 @@ def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewin
         step_name=None if step is None else step.name,
     )
     row = PlanRow(before.run, engine.payloads.pack(plan.encode(), before.run, before.id))
-    after = rewound_row(journal, plan)._replace(rewinding=True, due_at=now)
-    return Rewind(before, after, [Create(row), Put(record)])
+    return Rewind(rewind_of(journal, plan, now), [Create(row), Put(record)])
 
 
 def carry_out(engine: Engine, workflow: Workflow) -> bool:
-    """False if time ran out first. Raises `WriteConflict` if another writer got in the way."""
+    """Change the rows as the stored plan says. False if time ran out first."""
     journal = snapshot.read(engine.db, workflow)
     fence = Check(workflow, turn_fence(workflow))
     for batch in batches(_writes(engine, journal, fence), MAX_TRANSACTION_ITEMS - 1):
         engine.db.write(fence, *batch)
         if not engine.has_time():
             return False
-    changes = {"rewinding": False, "turn": workflow.turn + 1}
-    engine.change(workflow, changes, fence.expect, Delete(key(PlanRow, workflow.run, PLAN_NUMBER)))
+    engine.change(carried_out(workflow), Delete(key(PlanRow, workflow.run, PLAN_NUMBER)))
     return True
 
 

@@ -5,55 +5,46 @@ from __future__ import annotations
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create, events
 from perdure.engine.snapshot import Snapshot
-from perdure.model import step_states
-from perdure.model.clock import MINUTE
+from perdure.model import step_states, workflow_states
 from perdure.model.keys import page_number
 from perdure.model.order_log import PAGE_ENTRIES, LogPage, pack_entries
 from perdure.model.records import DRAFT, Step, StepKind, Workflow
 from perdure.model.writes import MAX_TRANSACTION_ITEMS, Check, Create, Put
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
-from perdure.store.calling import StaleRead
+from perdure.store.calling import LostRace
 from perdure.store.database import batches
 from perdure.values.tagged import dumps, loads
-
-# A fork that is still a draft after this long has lost its maker, and is deleted.
-_DRAFT_LIFE = 20 * MINUTE
 
 
 def copy_journal(engine: Engine, journal: Snapshot) -> str:
     """Nobody sees the new workflow until it is whole. Returns its id."""
     source, old = journal.workflow, journal.run_input
-    options = create.StartOptions(
+    new = create.new_workflow(engine, source.name, engine.payloads.load(old.args))
+    draft = workflow_states.draft_fork(new.workflow._replace(retention=source.retention))
+    run_input = new.run_input._replace(
+        context=engine.payloads.copy(old.context, draft.inbox, draft.id),
         on_complete=old.on_complete,
-        context=None if old.context is None else engine.payloads.load(old.context),
-        retention=source.retention,
         retry=old.retry,
         pool=old.pool,
         limit_key=old.limit_key,
-    )
-    new = create.plan(engine, source.name, engine.payloads.load(old.args), options)
-    run_input = new.run_input._replace(
         seeds=seeds_from(engine.token(128), source.issued, old.seeds),
-        lineage=lineage(old.lineage, *((each.id, each.inbox) for each in (new.workflow, source))),
+        lineage=lineage(old.lineage, *((each.id, each.inbox) for each in (draft, source))),
     )
-    draft = new.workflow._replace(state=DRAFT, due_at=new.workflow.created_at + _DRAFT_LIFE)
     still_draft = {"run": draft.run, "state": DRAFT}
     steps = journal.steps.values()
     copies = [row for step in steps for row in _copy_step(engine, step, source, draft)]
     for page, entries in enumerate(batches(journal.entries, PAGE_ENTRIES)):
         if len(entries) == PAGE_ENTRIES:
             copies.append(LogPage(draft.run, page_number(page), pack_entries(entries)))
-    kept = ("began_at", "steps", "issued", "frontier", "logged", "tail")
-    whole = new.workflow._replace(**{name: getattr(source, name) for name in kept})
     # The keys are new, so this is refused only as the repeat of a write that happened.
     engine.db.attempt(Create(draft), Create(run_input))
     for batch in batches(copies, MAX_TRANSACTION_ITEMS - 1):
         engine.db.write(Check(draft, still_draft), *map(Put, batch))
-    if not engine.db.attempt(Put(whole, still_draft)):
+    if not engine.db.attempt(Put(workflow_states.publish_fork(draft, source), still_draft)):
         stored = engine.db.get(Workflow, draft.id)
         if stored is None or not stored.visible:
-            raise StaleRead("The fork's draft is gone.")
+            raise LostRace("The fork's draft is gone.")
     new.report(engine)
     return draft.id
 
@@ -62,7 +53,7 @@ def _copy_step(
     engine: Engine, step: Step, original: Workflow, fork: Workflow
 ) -> list[tuple[object, ...]]:
     """A copy that shares nothing with the original: no payload, child, claim or event id."""
-    source = step if step.finished else step_states.cleared(step)
+    source = step if step.finished else step_states.reset(step)
     args, result, error = (
         engine.payloads.copy(payload, fork.run, fork.id)
         for payload in (source.args, source.result, source.error)

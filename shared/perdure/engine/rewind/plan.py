@@ -1,8 +1,8 @@
 """Decides what a rewind keeps, reruns and drops. Values in, values out.
 
 The order log is cut at the first outcome that must change. Calls made before the cut keep their
-place. Later rows become spares, and outcomes seen after the cut become echoes, which are delivered
-again in their old order and at their old times. So nothing that is kept is paid for again.
+place. Later steps become reusable, and outcomes seen after the cut are redelivered in their old
+order and at their old times. So nothing that is kept is paid for again.
 """
 
 from __future__ import annotations
@@ -14,21 +14,25 @@ from functools import cached_property
 
 from perdure.engine.snapshot import Snapshot
 from perdure.errors import StepNotFound
-from perdure.model import step_states
+from perdure.model import step_states, workflow_states
+from perdure.model.clock import Millis
 from perdure.model.order_log import CANCEL, PAGE_ENTRIES, Entry, pack_entries
 from perdure.model.records import State, Step, StepKind, StepState, Workflow
+from perdure.model.writes import Update
 from perdure.replay.reuse.trail import Place, rejoined
 
 
 @dataclass(frozen=True)
 class Plan:
+    """It is stored as JSON while it is carried out, so its fields keep their names."""
+
     cut: int  # entries of the order log that are kept
     issued: int  # calls that keep their place
     pages: int  # that the order log had
     drop: list[int]
     fatal: list[int]
     received: list[int]  # failures that the code has seen, and that stay
-    echoes: list[Entry]
+    echoes: list[Entry]  # outcomes to redeliver
     moves: list[tuple[int, int, str]]  # steps that followed a dropped one, and their new places
     reruns_failures: bool = False
     force: bool = False
@@ -51,13 +55,11 @@ class Plan:
         if step.number in fatal or (
             is_unseen_failure and (self.reruns_failures or may_have_been_stopped)
         ):
-            step = step_states.cleared(step)._replace(not_before=0)
+            step = step_states.reset(step)._replace(not_before=0)
         elif (redelivery := self._redeliveries.get(step.number)) is not None:
-            step = step._replace(echo_rank=redelivery[0], echo_at=redelivery[1])
-        if step.ordinal is not None and step.ordinal >= self.issued:
-            step = step._replace(ordinal=None)
-        if step.ordinal is None:
-            step = step._replace(position=min(step.position, self.cut))
+            step = step_states.redeliver(step, *redelivery)
+        if step.ordinal is None or step.ordinal >= self.issued:
+            step = step_states.make_reusable(step, self.cut)
         if (place := self._moves.get(step.number)) is not None:
             step = step.placed(*place)
         if self.force and step.kind == StepKind.WORKFLOW and not step.finished:
@@ -188,15 +190,13 @@ def will_rerun(plan: Plan, step: Step, was_stopped: bool) -> bool:
     return True
 
 
-def rewound_row(journal: Snapshot, plan: Plan) -> Workflow:
-    """The workflow's row as the rewind leaves it."""
+def rewind_of(journal: Snapshot, plan: Plan, now: Millis) -> Update:
+    """The change of the workflow's row that starts the rewind."""
     workflow = journal.workflow
     kept = set(journal.steps).difference(plan.drop)
-    return workflow._replace(
-        state=State.RUNNING,
-        generation=workflow.generation + 1,
-        turn=workflow.turn + 1,
-        finishes=workflow.finishes + (workflow.finished_at is not None),
+    return workflow_states.rewind(
+        workflow,
+        now,
         # With no call and no outcome left, the code starts afresh, at today's time.
         began_at=workflow.began_at if kept or plan.cut else None,
         steps=max(kept, default=-1) + 1,
@@ -204,23 +204,19 @@ def rewound_row(journal: Snapshot, plan: Plan) -> Workflow:
         frontier=workflow.frontier or plan.cut < workflow.logged or plan.issued < workflow.issued,
         logged=plan.cut,
         tail=pack_entries(journal.entries[plan.cut - plan.cut % PAGE_ENTRIES : plan.cut]),
-        open_steps=0,
-        oldest_open=0,
-        answers=0,
-        patrol_at=None,
-        alarm_at=None,
-        cancel_requested=False,
-        rewinding=False,
-        finished_at=None,
-        result=None,
-        error=None,
-        fatal=None,
-        unwanted=None,
     )
 
 
+def carried_out(workflow: Workflow) -> Update:
+    if workflow.state == State.CANCELED:
+        return workflow_states.finish_canceled_rewind(workflow)
+    return workflow_states.finish_rewind(workflow)
+
+
 def applied(journal: Snapshot, plan: Plan, workflow: Workflow) -> Snapshot:
-    """The journal as it will be once the plan is carried out, under that row."""
+    """The journal as it will be once the plan is carried out. `workflow` is rewinding."""
     rewound = (plan.rewound(step) for step in journal.steps.values())
     steps = {step.number: step for step in rewound if step is not None}
-    return Snapshot(workflow, journal.run_input, steps, journal.entries[: plan.cut])
+    return Snapshot(
+        carried_out(workflow).after, journal.run_input, steps, journal.entries[: plan.cut]
+    )

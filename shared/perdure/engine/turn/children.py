@@ -1,19 +1,22 @@
 """A parent's side of its children: starting, withdrawing and reviving them, and their answers.
 
-A step accepts an answer only from the child and the finish that it records, in its generation.
+Rule 5: a step accepts an answer only from the child and the finish that it records.
 """
 
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
-from perdure.engine.core import Engine, generation_fence, turn_fence
+from perdure.engine.core import Effects, Engine
 from perdure.engine.lifecycle import cancel, create, tree
 from perdure.engine.lifecycle.create import NewWorkflow
+from perdure.engine.lifecycle.requests import stored_retry
 from perdure.engine.rewind import apply
+from perdure.engine.turn.changes import Changes
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import ResumeUnsafe
-from perdure.model import step_states
+from perdure.model import step_states, workflow_states
 from perdure.model.clock import Millis
 from perdure.model.keys import INPUT_NUMBER
 from perdure.model.messages import Wake
@@ -24,34 +27,46 @@ from perdure.model.records import (
     RunInput,
     State,
     Step,
-    StepState,
     Workflow,
 )
 from perdure.model.side_records import FinishOutbox
+from perdure.model.workflow_states import state_fence, turn_fence
 from perdure.model.writes import Check, Update, Write, key
 from perdure.replay.commands import Call
-from perdure.store.calling import StaleRead, WriteConflict
+from perdure.store.calling import LostRace, WriteConflict
 from perdure.values import failures
+
+
+def start_all(changes: Changes, parent: Workflow, effects: Effects) -> Workflow:
+    """Create the children that the code has called for. Returns the parent's row."""
+    engine, run = changes.engine, changes.run
+    for number, call in changes.to_start.items():
+        step, child = start_child(engine, run, run.steps[number], call)
+        changes.stage(step)
+        effects.add(child.writes(), child.messages())
+        effects.reports.append(partial(child.report, engine))
+    return parent._replace(has_children=True) if changes.to_start else parent
 
 
 def start_child(engine: Engine, run: RunState, step: Step, call: Call) -> tuple[Step, NewWorkflow]:
     """A new child, and the step's row pointing at it. They go into one transaction."""
     assert call.definition is not None
-    parent, own = run.workflow, call.options
-    options = create.StartOptions(
-        start_at=step.not_before,
-        retry=step_states.retry_to_text(own.retry, engine.app),
-        pool=own.pool,
-        limit_key=own.limit_key or run.run_input.limit_key,
-    )
-    links = {"parent_id": parent.id, "parent_run": parent.run, "parent_step": step.number}
-    child = create.plan(engine, call.definition.name, call.args, options, **links)
+    parent, name = run.workflow, call.definition.name
+    links: dict[str, Any] = {
+        "parent_id": parent.id,
+        "parent_run": parent.run,
+        "parent_step": step.number,
+    }
+    child = create.new_workflow(engine, name, call.args, start_at=step.not_before, **links)
     run_input = child.run_input._replace(
-        depth=run.run_input.depth + 1, root_run=run.run_input.root_run or parent.run
+        retry=stored_retry(engine.app, call.options.retry),
+        pool=call.options.pool,
+        limit_key=call.options.limit_key or run.run_input.limit_key,
+        depth=run.run_input.depth + 1,
+        root_run=run.run_input.root_run or parent.run,
     )
-    running = _awaiting(step, child.workflow, parent)._replace(
-        function=None if call.definition.name == step.name else call.definition.name,
-        started_at=engine.clock.now(),
+    running = step_states.await_child(step, child.workflow, parent.generation)._replace(
+        function=None if name == step.name else name, started_at=engine.clock.now()
     )
     return running, child._replace(run_input=run_input)
 
@@ -71,11 +86,11 @@ def check_guard(engine: Engine, run: RunState, count: int) -> None:
 
 
 def run_child_actions(engine: Engine, run: RunState) -> None:
-    """Bring children in line with the order, which has been committed."""
-    while run.child_actions and engine.has_time():
-        action = partial(_run_child_action, engine, run, run.child_actions.pop())
+    """Cancel the children that the code has withdrawn, and resume those that it awaits again."""
+    while run.has_child_actions and engine.has_time():
+        action = partial(_run_child_action, engine, run, run.next_child_action())
         if not engine.retry_on_conflict(f"reach a child of workflow {run.workflow.id}", action):
-            raise StaleRead("Another turn has committed.")
+            raise LostRace("Another turn has committed.")
 
 
 def answer(engine: Engine, finish: FinishOutbox) -> None:
@@ -92,12 +107,9 @@ def answer(engine: Engine, finish: FinishOutbox) -> None:
         record = step_states.rewrite(
             step, _answered(step, finish.state, outcome, finish.finished_at)
         )
-        expect = {**generation_fence(parent), "state": parent.state}
-        wake: Write = Check(parent, expect)
+        wake: Write = Check(parent, state_fence(parent))
         if parent.state in ACTIVE:
-            wake = Update(
-                parent, {"due_at": engine.clock.now()}, {"wakes": 1, "answers": 1}, expect
-            )
+            wake = workflow_states.receive_answer(parent, engine.clock.now())
         engine.db.write(wake, record)
     if parent.state in ACTIVE:
         engine.send([Wake(parent.id, step.number)])
@@ -109,9 +121,9 @@ def _run_child_action(engine: Engine, run: RunState, call: Call) -> bool:
         if (step := engine.db.get(Step, run.workflow.run, call.number)) is None:
             return False
         (_revive if call.withdrawn is None else _withdraw)(engine, run, step, call)
-    except WriteConflict as refusal:
+    except WriteConflict as conflict:
         current = engine.db.get(Workflow, run.workflow.id)
-        if refusal.uncertain or current is None or turn_fence(current) != turn_fence(run.workflow):
+        if conflict.uncertain or current is None or turn_fence(current) != turn_fence(run.workflow):
             return False
         raise
     return True
@@ -122,14 +134,14 @@ def _withdraw(engine: Engine, run: RunState, step: Step, call: Call) -> None:
     child = tree.child_of(engine, step)
     if child is not None and child.state not in FINISHED:
         cancel.stop(engine, child, True, fence)
-    engine.db.write(fence, step_states.rewrite(step, step._replace(withdrawn=call.withdrawn)))
+    engine.db.write(fence, step_states.rewrite(step, step_states.withdraw(step, call.withdrawn)))
 
 
 def _revive(engine: Engine, run: RunState, step: Step, call: Call) -> None:
     """Await a child again after a rewind: take its result, resume it, or replace a deleted one."""
     parent, now = run.workflow, engine.clock.now()
     if step.finished or (step.generation == parent.generation and step.withdrawn is None):
-        run.track(step)
+        run.steps.track(step)
         return
     child = tree.child_of(engine, step)
     wakes: list[Wake] = []
@@ -138,8 +150,8 @@ def _revive(engine: Engine, run: RunState, step: Step, call: Call) -> None:
         revived, new = start_child(engine, run, step, call)
         writes, wakes = new.writes(), new.messages()
     else:
-        revived = _awaiting(step, child, parent)
-        writes = [Check(child, {**generation_fence(child), "state": child.state})]
+        revived = step_states.await_child(step, child, parent.generation)
+        writes = [Check(child, state_fence(child))]
         if child.state == State.COMPLETED:
             result = engine.payloads.copy(child.result, parent.run, parent.id)
             revived = _answered(revived, child.state, result, now)
@@ -150,29 +162,17 @@ def _revive(engine: Engine, run: RunState, step: Step, call: Call) -> None:
                 error = engine.payloads.pack(failures.capture(unsafe), parent.run, parent.id)
                 revived = _answered(revived, State.FAILED, error, now)
             else:
-                revived = _awaiting(step, rewind.workflow, parent)
-                writes, wakes = rewind.writes(), [Wake(child.id)]
+                revived = step_states.await_child(step, rewind.update.after, parent.generation)
+                writes, wakes = [rewind.update, *rewind.extra], [Wake(child.id)]
     answers = int(revived.finished)
-    fence = Update(parent, {"has_children": True}, {"answers": answers}, turn_fence(parent))
+    fence = workflow_states.adopt_child(parent, answers)
     engine.db.write(fence, step_states.rewrite(step, revived), *writes)
-    run.workflow = parent._replace(has_children=True, answers=parent.answers + answers)
-    run.track(revived._replace(revision=step.revision + 1))
+    run.workflow = fence.after
+    run.steps.track(revived._replace(revision=step.revision + 1))
     engine.send(wakes)
 
 
-def _awaiting(step: Step, child: Workflow, parent: Workflow) -> Step:
-    return step._replace(
-        state=StepState.RUNNING,
-        attempts=1,
-        child_id=child.id,
-        child_finishes=child.finishes,
-        generation=parent.generation,
-        withdrawn=None,
-        force=False,
-    )
-
-
 def _answered(step: Step, state: str, outcome: Payload | None, at: Millis) -> Step:
-    return (step_states.completed if state == State.COMPLETED else step_states.failed)(
+    return (step_states.complete if state == State.COMPLETED else step_states.fail)(
         step, outcome, at
     )

@@ -1,22 +1,27 @@
-"""Starts workflows. The same id with the same workflow and arguments is the same run."""
+"""Starts a workflow, and takes its first turn at once unless the options put that off.
+
+The same id with the same workflow and arguments is the same run, so a start is safe to repeat.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from perdure.engine.core import Engine, generation_fence
+from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create, delete
-from perdure.engine.lifecycle.create import NewWorkflow, StartOptions
+from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.snapshot import Snapshot
 from perdure.engine.turn.commit import Commit
 from perdure.engine.turn.run_state import RunState
 from perdure.engine.turn.turn import Turn
 from perdure.errors import Unavailable, WorkflowConflict, WorkflowFailed, WorkflowNotRunning
+from perdure.model import workflow_states
 from perdure.model.messages import Wake
+from perdure.model.options import Options
 from perdure.model.records import DELETING, FINISHED, State, Workflow
-from perdure.model.writes import Create
+from perdure.model.writes import Create, Write
 from perdure.replay.endings import Blocked, Ending, Failed
-from perdure.store.calling import StaleRead, WriteConflict
+from perdure.store.calling import Conflict, WriteConflict
 from perdure.values import failures
 
 
@@ -24,7 +29,7 @@ def start(
     engine: Engine,
     name: str,
     args: bytes,
-    options: StartOptions,
+    options: Options,
     on_accept: Callable[[], None] = lambda: None,
 ) -> str:
     """`on_accept` is called once nothing can refuse the start, and before any step is queued."""
@@ -33,10 +38,10 @@ def start(
         if options.id is not None and is_started(engine, options.id, name, args):
             on_accept()
             return options.id
-        new = create.plan(engine, name, args, options)
+        new = create.from_options(engine, name, args, options)
         if options.start_async or options.create_only or new.workflow.start_at:
             on_accept()
-            _create(engine, new, Commit(new.workflow))
+            _create(engine, new, new.workflow, [])
             engine.send(new.messages())
         else:
             _FirstTurn(engine, new, on_accept).run()
@@ -70,8 +75,7 @@ def begin(engine: Engine, id: str) -> None:
         if workflow.state in FINISHED and workflow.began_at is None:
             raise WorkflowNotRunning(f"Workflow {id!r} was {workflow.state} before it began.")
         if workflow.state == State.CREATED:
-            changes = {"state": State.RUNNING, "due_at": engine.clock.now()}
-            engine.change(workflow, changes, {**generation_fence(workflow), "state": State.CREATED})
+            engine.change(workflow_states.begin(workflow, engine.clock.now()))
             engine.send([Wake(id)])
 
     engine.retry_on_conflict(f"begin workflow {id}", attempt)
@@ -84,11 +88,11 @@ def refuse_failure(name: str, ending: Ending | None, nothing: str) -> None:
         raise WorkflowFailed(f"{name} raised {info.type}: {info.message}\n{nothing}", info)
 
 
-def _create(engine: Engine, new: NewWorkflow, commit: Commit) -> None:
+def _create(engine: Engine, new: NewWorkflow, row: Workflow, extra: list[Write]) -> None:
     try:
-        engine.db.write(Create(commit.workflow), Create(new.run_input), *commit.writes)
-    except WriteConflict as refusal:
-        existing = engine.db.get(Workflow, new.workflow.id) if refusal.uncertain else None
+        engine.db.write(Create(row), Create(new.run_input), *extra)
+    except WriteConflict as conflict:
+        existing = engine.db.get(Workflow, new.workflow.id) if conflict.uncertain else None
         if existing is None or existing.inbox != new.workflow.inbox:
             raise
     new.report(engine)
@@ -104,10 +108,10 @@ class _FirstTurn(Turn):
         self._is_stored = False
 
     def run(self) -> None:
-        live = RunState(self._engine, Snapshot(self._workflow, self._new.run_input, {}, []))
+        run = RunState(self._engine, Snapshot(self._workflow, self._new.run_input, {}, []))
         try:
-            self.play(live, is_warm=False)
-        except (WriteConflict, StaleRead, Unavailable):
+            self.play(run, is_warm=False)
+        except (Conflict, Unavailable):
             if not self._is_stored:
                 raise
             self._engine.send([Wake(self._workflow.id)])
@@ -117,10 +121,10 @@ class _FirstTurn(Turn):
             refuse_failure(self._workflow.name, run.execution.ending, "Nothing was stored.")
             self._on_accept()
 
-    def write(self, before: Workflow, commit: Commit) -> Workflow:
+    def write(self, before: Workflow, prepared: Commit) -> Workflow:
         if self._is_stored:
-            return super().write(before, commit)
-        commit.workflow = commit.workflow._replace(turn=1)
-        _create(self._engine, self._new, commit)
+            return super().write(before, prepared)
+        row = prepared.workflow._replace(turn=1)
+        _create(self._engine, self._new, row, prepared.effects.writes)
         self._is_stored = True
-        return commit.workflow
+        return row

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import TypeAlias
 
 from perdure.model.keys import event_slot
@@ -22,7 +22,7 @@ class Inbox:
         self._by_address: dict[Address, dict[int, None]] = {}
 
     def sync(self, db: Database, workflow: Workflow, taken_since: int) -> None:
-        """Read what is new. `taken_since` letters are consumed, but not yet committed as such."""
+        """Read what is new. `taken_since` events are consumed, but not yet committed as such."""
         expected = workflow.events_sent - workflow.events_taken - taken_since
         if self.seen < workflow.events_sent and len(self._events) < expected:
             slots = (event_slot(self.seen), event_slot(workflow.events_sent - 1))
@@ -35,10 +35,8 @@ class Inbox:
         if len(self._events) != expected:
             raise StaleRead(f"The inbox of {workflow.id} does not have its {expected} events.")
 
-    def oldest_for(
-        self, addresses: Mapping[Address, object]
-    ) -> tuple[BufferedEvent, Address] | None:
-        few, many = sorted((self._by_address, addresses), key=len)
+    def oldest_for(self, addresses: Collection[Address]) -> tuple[BufferedEvent, Address] | None:
+        few, many = sorted((self._by_address.keys(), addresses), key=len)
         firsts = [(next(iter(self._by_address[each])), each) for each in few if each in many]
         if not firsts:
             return None

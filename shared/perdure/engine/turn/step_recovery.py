@@ -1,45 +1,69 @@
-"""Repairs a run's open pool steps: expires dead claims, and resends messages that were lost.
+"""Makes up for lost messages and dead workers, whenever a turn finds its `patrol_at` has come.
 
-A step is resent only once a marker queued after it has come out, so a backlog is never multiplied.
+It expires dead claims, and resends steps. A step is resent only once a `QueueProbe` that was sent
+after it has come out of the same queue, so a backlog is never multiplied.
 """
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 
 from perdure.engine.core import Engine
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import StepLost
 from perdure.model import schedule, step_states
 from perdure.model.clock import SECOND, Millis
+from perdure.model.messages import Wake
 from perdure.model.policies import DEFAULT_POOL, INLINE_POOL
-from perdure.model.records import Step, StepState
+from perdure.model.records import State, Step, StepState
 from perdure.values import failures
 
 _CLOCK_SKEW = 30 * SECOND
-# A patrol reads every open step, so a wide run is patrolled less often.
+# A check reads every open step, so a wide run is checked less often.
 _GAP_PER_STEP = 10
+# Up to this many children are simply all read, when one is known to have answered.
+_FEW_CHILDREN = 25
 
 
-def repair(engine: Engine, run: RunState, now: Millis) -> Millis | None:
-    """Returns when the next patrol is due."""
-    if not run.working:
+def refresh(run: RunState, wakes: Sequence[Wake], now: Millis) -> None:
+    """Read the steps that these wakes name, and any whose own wake may have been lost."""
+    steps, is_due = run.steps, _is_due(run, now)
+    named = [wake.step for wake in wakes if wake.step is not None]
+    run.refresh([*named, *steps.working] if is_due else named)
+    if steps.answers < run.workflow.answers and (is_due or len(steps.unanswered) <= _FEW_CHILDREN):
+        run.refresh(steps.unanswered)
+
+
+def recover_if_due(engine: Engine, run: RunState, now: Millis) -> Millis | None:
+    """Returns when the next check is due."""
+    if _is_due(run, now) or run.workflow.state == State.BLOCKED:
+        return _recover(engine, run, now)
+    return run.workflow.patrol_at
+
+
+def _is_due(run: RunState, now: Millis) -> bool:
+    return run.workflow.patrol_at is not None and run.workflow.patrol_at <= now
+
+
+def _recover(engine: Engine, run: RunState, now: Millis) -> Millis | None:
+    if not run.steps.working:
         return None
     checks = []
-    for number in list(run.working):
+    for number in list(run.steps.working):
         if not engine.has_time():
             return now
-        step = run.rows[number]
+        step = run.steps[number]
         if not step.finished and (mended := _mend(engine, step, now)) != step:
             if engine.db.attempt(step_states.rewrite(step, mended)):
-                run.learn(mended._replace(revision=step.revision + 1))
+                run.steps.learn(mended._replace(revision=step.revision + 1))
                 engine.send(step_states.work_for(mended, now))
                 if step.state == StepState.RUNNING or step.sent_at is not None:
                     fields = {"workflow_id": step.workflow_id, "step": number, "was": step.state}
                     engine.telemetry.log(logging.WARNING, "step recovered", **fields)
             else:
                 run.refresh([number])
-        if not (step := run.rows[number]).finished:
+        if not (step := run.steps[number]).finished:
             checks.append(schedule.next_check(step, now))
     soonest = now + max(SECOND, min(_GAP_PER_STEP * len(checks), schedule.LONGEST_CHECK_GAP))
     return max(min(checks), soonest) if checks else None
@@ -53,14 +77,14 @@ def _mend(engine: Engine, step: Step, now: Millis) -> Step:
             f"Attempt {step.attempts} of {step.name} never reported: its worker died or stalled."
         )
         error = engine.payloads.pack(failures.capture(lost), step.run, step.workflow_id)
-        return step_states.after_failure(step, error, now, engine.entropy.random())
+        return step_states.fail_attempt(step, error, now, engine.entropy.random())
     pool = step.pool or DEFAULT_POOL
     if pool != INLINE_POOL and pool not in engine.app.pools:
-        return step_states.queued(
+        return step_states.queue(
             step._replace(pool=DEFAULT_POOL), now
         )  # a deploy removed its queue
     if step.sent_at is None or engine.pools.settings(pool).drained_to > step.sent_at + _CLOCK_SKEW:
-        return step_states.queued(step, now)
+        return step_states.queue(step, now)
     if now >= step.sent_at + schedule.PATIENCE:
         engine.send(engine.pools.ask_for_probe(pool, now))
     return step

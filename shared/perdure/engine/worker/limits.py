@@ -1,8 +1,8 @@
 """Limits that a trigger cannot keep: a pool of one, `max_per_key` and `rate`. They are leases.
 
-A step is claimed in the transaction that takes its leases. One that finds a gate shut joins its
-line, holding no message and using no attempt. Whoever frees a place keeps it for the next in line,
-and sends that step's message. Keys take turns. Every hold expires, so a dead holder frees its own.
+A step is claimed in the transaction that takes its leases. One that finds a limiter full joins its
+wait queue, holding no message and using no attempt. Whoever frees a place keeps it for the next
+waiter, and sends that step's message. Keys take turns. Every lease expires, so none is lost.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ from perdure.model.keys import (
     WAITER_PREFIX,
 )
 from perdure.model.messages import MAX_DELAY, Delayed, OutboxTask, Work
-from perdure.model.records import Step, StepState
+from perdure.model.records import Step
 from perdure.model.schedule import PATIENCE
 from perdure.model.side_records import Limiter, Waiter
-from perdure.model.writes import Create, Delete, Put, Update, Write, key
+from perdure.model.writes import Create, Delete, Put, Write
 
-# How long a place is kept for a step whose message is on its way, or that waits at a later gate.
+# How long a place is kept for a step whose message is on its way, or that waits at a later limiter.
 _CALL_LIFE = 2 * MINUTE
 _WAIT_LIFE = HOUR
 # Above this many starts, their times are rounded up to a hundredth of the period, to share entries.
@@ -38,21 +38,21 @@ _PAST_LAST_WAITER = WAITER_PREFIX.replace("#", "$")
 
 @dataclass
 class _View:
-    """A gate as read, without its expired holds, and with the changes about to be written."""
+    """A limiter as read, without its expired leases, and with the changes about to be written."""
 
     row: Limiter
     kind: str
     limit: int | None
     is_stored: bool
-    holds: dict[str, list[int]]
+    leases: dict[str, list[int]]
 
     @property
     def has_room(self) -> bool:
-        return self.limit is None or sum(count for _, count in self.holds.values()) < self.limit
+        return self.limit is None or sum(count for _, count in self.leases.values()) < self.limit
 
 
 def scopes_of(engine: Engine, pool: str, limit_key: str | None) -> list[str]:
-    """The gates that such a step must pass, in order."""
+    """The limiters that such a step must pass, in order."""
     keys = {LIMIT_PER_KEY: limit_key, LIMIT_ALL: "-", LIMIT_RATE: "-"}
     return [
         _scope(pool, kind, key) for kind, key in keys.items() if key and _limit(engine, pool, kind)
@@ -63,12 +63,12 @@ def may_apply(engine: Engine, pool: str) -> bool:
     return bool(scopes_of(engine, pool, "any"))
 
 
-def enter(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
-    """Claim the step, or else put it in line. `WriteConflict` if anything changed meanwhile."""
+def acquire(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
+    """Claim the step with its leases, or else put it in a wait queue and return False."""
     now, name = engine.clock.now(), _name(step.run, step.number)
     views = [_read(engine, scope, now) for scope in scopes]
     is_open = [
-        view.holds.pop(name, None) is not None or (view.has_room and not view.row.waiting)
+        view.leases.pop(name, None) is not None or (view.has_room and not view.row.waiting)
         for view in views
     ]
     writes: list[Write]
@@ -77,11 +77,11 @@ def enter(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
             _take_lease(engine, view, claim, now)
         writes = [step_states.rewrite(step, claim)]
     else:
-        shut = is_open.index(False)
-        # It keeps its place at the earlier gates, or a tenant's whole line would move to this one.
-        for view in views[:shut]:
-            view.holds[name] = [now + _WAIT_LIFE, 1]
-        writes = _join_wait_queue(engine, views[shut], step, now)
+        full = is_open.index(False)
+        # It keeps its place at the earlier limiters, or all of a tenant's waiters would move here.
+        for view in views[:full]:
+            view.leases[name] = [now + _WAIT_LIFE, 1]
+        writes = _join_wait_queue(engine, views[full], step, now)
     _save(engine, views, now, *writes)
     engine.send(
         OutboxTask(view.row.scope, ONLY_SLOT)
@@ -91,44 +91,42 @@ def enter(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
     return all(is_open)
 
 
-def leave(engine: Engine, scopes: list[str], token: str) -> None:
+def release(engine: Engine, scopes: list[str], token: str) -> None:
     for scope in scopes:
         if scope.split("#")[2] != LIMIT_RATE:
-            tend(engine, scope, token)
+            admit_waiters(engine, scope, token)
 
 
 def give_up_places(engine: Engine, message: Work) -> None:
-    """For a step that was called from a line, and will not run."""
+    """For a step that was called from a wait queue, and will not run."""
     if message.called is not None:
         for scope in scopes_of(engine, message.pool, message.called):
-            tend(engine, scope, _name(message.run, message.number))
+            admit_waiters(engine, scope, _name(message.run, message.number))
 
 
 def limit_changed(engine: Engine, pool: str) -> None:
     engine.send([OutboxTask(_scope(pool, LIMIT_ALL, "-"), ONLY_SLOT)])
 
 
-def tend(engine: Engine, scope: str, leaving: str = "") -> None:
-    """Drop a hold, and call steps from the line for as long as there is room."""
-    act = partial(_tend_once, engine, scope, leaving)
+def admit_waiters(engine: Engine, scope: str, leaving: str = "") -> None:
+    """Drop a lease, and call steps from the wait queue for as long as there is room."""
+    act = partial(_admit_one, engine, scope, leaving)
     while engine.retry_on_conflict(f"update {scope}", act) and engine.has_time():
         continue
 
 
-def _tend_once(engine: Engine, scope: str, leaving: str) -> bool:
+def _admit_one(engine: Engine, scope: str, leaving: str) -> bool:
     """Whether there is room for another."""
     now = engine.clock.now()
     view = _read(engine, scope, now)
-    view.holds.pop(leaving, None)
+    view.leases.pop(leaving, None)
     waiter = _next_waiter(engine, view) if view.row.waiting and view.has_room else None
     if waiter is None:
         _save(engine, [view], now)
         return False
-    view.holds[_name(waiter.run, waiter.number)] = [now + _CALL_LIFE, 1]
+    view.leases[_name(waiter.run, waiter.number)] = [now + _CALL_LIFE, 1]
     view.row = view.row._replace(waiting=view.row.waiting - 1, served=waiter.limit_key)
-    # From here on the patrol watches over its message, as over any other.
-    expect = {"state": StepState.PENDING, "held_by": view.kind}
-    engine.db.attempt(Update(key(Step, waiter.run, waiter.number), {"sent_at": now}, expect=expect))
+    engine.db.attempt(step_states.note_called(waiter.run, waiter.number, view.kind, now))
     _save(engine, [view], now, Delete(waiter, {}))
     engine.send([Work(view.row.pool, waiter.run, waiter.number, called=waiter.limit_key)])
     return bool(view.row.waiting) and view.has_room
@@ -157,27 +155,26 @@ def _read(engine: Engine, scope: str, now: Millis) -> _View:
     stored = engine.db.get(Limiter, scope, ONLY_SLOT)
     _, pool, kind, _ = scope.split("#", 3)
     row = stored or Limiter(scope, ONLY_SLOT, pool)
-    holds = {name: hold for name, hold in json.loads(row.holds).items() if hold[0] > now}
-    return _View(row, kind, _limit(engine, pool, kind), stored is not None, holds)
+    leases = {name: lease for name, lease in json.loads(row.holds).items() if lease[0] > now}
+    return _View(row, kind, _limit(engine, pool, kind), stored is not None, leases)
 
 
 def _take_lease(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
     rate = engine.app.pools[view.row.pool].rate
     if view.kind != LIMIT_RATE or rate is None:
-        view.holds[claim.token or ""] = [claim.lease_until, 1]
+        view.leases[claim.token or ""] = [claim.lease_until, 1]
         return
     period = span(rate[1], "rate")
     grain = 1 if rate[0] <= _EXACT_RATE else max(1, period // 100)
     until = -(-(now + period) // grain) * grain
-    view.holds.setdefault(f"{until:x}", [until, 0])[1] += 1
+    view.leases.setdefault(f"{until:x}", [until, 0])[1] += 1
 
 
 def _join_wait_queue(engine: Engine, view: _View, step: Step, now: Millis) -> list[Write]:
     limit_key = step.limit_key or ""
     # Keys are printable, so a control character sorts each key's steps together.
     slot = f"{WAITER_PREFIX}{limit_key}\x01{step.created_at:012x}{step.number:06x}{step.run}"
-    # Should its place in line be lost, the patrol resends it when this time has passed.
-    parked = step._replace(held_by=view.kind, sent_at=now + _WAIT_LIFE)
+    parked = step_states.hold(step, view.kind, now + _WAIT_LIFE)
     writes: list[Write] = [step_states.rewrite(step, parked)]
     if engine.db.get(Waiter, view.row.scope, slot) is None:
         writes.append(Create(Waiter(view.row.scope, slot, step.run, step.number, limit_key)))
@@ -197,17 +194,17 @@ def _save(engine: Engine, views: list[_View], now: Millis, *extra: Write) -> Non
     alarms: list[Delayed] = []
     for view in views:
         row, unchanged = view.row, {"version": view.row.version}
-        ends = [until for until, _ in view.holds.values()]
+        ends = [until for until, _ in view.leases.values()]
         if not ends and not row.waiting:
             writes += [Delete(row, unchanged)] if view.is_stored else []
             continue
-        # A rate's holds are never given up, so something must come back when the first expires.
+        # A rate's leases are never given up, so something must come back when the first expires.
         if view.kind == LIMIT_RATE and row.waiting and ends and not now < row.alarm_at <= min(ends):
             row = row._replace(alarm_at=min(*ends, now + MAX_DELAY))
             alarms.append(Delayed(OutboxTask(row.scope, ONLY_SLOT), row.alarm_at - now))
         row = row._replace(
             version=engine.token(48),
-            holds=json.dumps(view.holds, separators=(",", ":")),
+            holds=json.dumps(view.leases, separators=(",", ":")),
             due_at=now + PATIENCE if row.waiting else max(ends),
         )
         writes.append(Put(row, unchanged) if view.is_stored else Create(row))

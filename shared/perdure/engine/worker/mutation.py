@@ -1,17 +1,74 @@
-"""Collects what a mutation writes, to be committed in one transaction with its result."""
+"""Runs a mutation. What it writes commits in one transaction with its result, so exactly once."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from pydantic import ValidationError
 from pynamodb.models import Model
 
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create, events, requests
 from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.turn import first_turn
-from perdure.errors import LimitExceeded, WorkflowConflict
+from perdure.engine.worker.user_code import AttemptFailed, UserCode
+from perdure.errors import (
+    ConditionFailed,
+    InvalidRequest,
+    LimitExceeded,
+    Unavailable,
+    WorkflowConflict,
+)
+from perdure.model.options import Options
+from perdure.model.records import Step
 from perdure.model.writes import MAX_TRANSACTION_ITEMS, Create, Foreign, Write
+from perdure.sdk.transaction import Transaction
+from perdure.store.calling import PermanentAwsError, WriteConflict
+
+# Runs of a mutation whose own conditions fail, and of one that races with other senders.
+_CONDITION_RUNS = 5
+_RACE_RUNS = 25
+
+
+def run(
+    engine: Engine, code: UserCode, args: bytes, record: Callable[..., Step | None]
+) -> Step | None:
+    """Run the body until its writes commit. `record(result, *writes)` is that transaction."""
+    failures = 0
+    for count in range(_RACE_RUNS):
+        engine.store.caller.pause(count)
+        staged = Staged(engine)
+        result = code.call(args, Transaction(staged))
+        ours = staged.own_writes()
+        try:
+            recorded = record(result, *ours, *staged.foreign)
+        except PermanentAwsError as error:
+            rejection = InvalidRequest(f"DynamoDB rejected the mutation's writes: {error}")
+            raise AttemptFailed(rejection, may_retry=False) from None
+        except WriteConflict as conflict:
+            theirs = [at - 1 - len(ours) for at in conflict.positions if at > len(ours)]
+            failures += bool(theirs)
+            if failures < _CONDITION_RUNS:
+                continue
+            write = staged.foreign[theirs[0]]
+            message = (
+                f"In {code.step.name}, the condition of write {theirs[0] + 1} ({write.action} "
+                f"on {write.request['TableName']}) failed {failures} times. Nothing changed."
+            )
+            raise AttemptFailed(ConditionFailed(message), may_retry=False) from None
+        if recorded is not None:
+            staged.committed()
+        return recorded
+    raise AttemptFailed(Unavailable("Others kept changing the workflows that it writes to."), True)
+
+
+def _parsed(options: dict[str, Any]) -> Options:
+    try:
+        return Options(**options)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InvalidRequest(f"{problem['loc'][0]}: {problem['msg']}.") from None
 
 
 class Staged:
@@ -39,12 +96,12 @@ class Staged:
         engine = self.engine
         definition = engine.app.require(workflow)
         args = requests.arguments(definition, **arguments)
-        checked = requests.start_options(engine, requests.Options(**options))
+        checked = requests.checked(engine, _parsed(options))
         if (id := checked.id) in self._new_workflows:
             if self._new_workflows[id].workflow.origin != create.origin_of(workflow, args):
                 raise WorkflowConflict(f"This mutation starts two different runs as {id!r}.")
         elif id is None or not first_turn.is_started(engine, id, workflow, args):
-            new = create.plan(engine, workflow, args, checked)
+            new = create.from_options(engine, workflow, args, checked)
             id = new.workflow.id
             self._new_workflows[id] = new
             self.event_batch.expect_creation(new.workflow)
@@ -54,7 +111,7 @@ class Staged:
     def own_writes(self) -> list[Write]:
         writes = self.event_batch.writes()
         for new in self._new_workflows.values():
-            writes += [Create(self.event_batch.born(new.workflow)), Create(new.run_input)]
+            writes += [Create(self.event_batch.created(new.workflow)), Create(new.run_input)]
         return writes
 
     def check_size(self) -> None:

@@ -1,6 +1,6 @@
 """A worker: claims a step, runs it, and goes on to the workflow's next one where it may.
 
-No step code runs before its claim is committed and the workflow has been seen running afterwards.
+Rule 3: no step's code runs until its claim is written and the workflow is seen running after that.
 """
 
 from __future__ import annotations
@@ -21,8 +21,7 @@ from perdure.model import step_states
 from perdure.model.clock import SECOND, Millis
 from perdure.model.messages import Delayed, Wake, Work
 from perdure.model.policies import INLINE_POOL
-from perdure.model.records import ACTIVE, LEASE_GRACE, State, Step, StepState, Workflow
-from perdure.model.writes import AtMost, Update, difference, key
+from perdure.model.records import LEASE_GRACE, State, Step, StepState, Workflow
 from perdure.store.calling import WriteConflict
 
 # A chain gives its slot back after this long, or this many steps, so that others get their turn.
@@ -59,7 +58,7 @@ class Worker:
         if step is None:
             return
         workflow = engine.db.get(Workflow, step.workflow_id)
-        if workflow is None or not _may_start(workflow, step):
+        if workflow is None or not step_states.may_start(step, workflow):
             self._release(step)
             return
         claim: Claim | None = Claim(workflow, step)
@@ -68,19 +67,8 @@ class Worker:
 
     def _claim(self, token: str) -> Step | None:
         engine, message, now = self._engine, self._message, self._engine.clock.now()
-        claim = Update(
-            key(Step, message.run, message.number),
-            step_states.claim(token, now),
-            add={"attempts": 1, "revision": 1},
-            expect={
-                "state": StepState.PENDING,
-                "withdrawn": None,
-                "pool": message.pool,
-                "not_before": AtMost(now),
-            },
-        )
         try:
-            return engine.db.update(Step, claim)
+            return engine.db.update(Step, step_states.claim_unread(message, token, now))
         except WriteConflict:
             step = engine.db.get(Step, message.run, message.number)
         if step is not None and step.token == token:  # the first try happened, unanswered
@@ -89,6 +77,7 @@ class Worker:
         return None
 
     def _claim_with_leases(self, token: str) -> Step | None:
+        """For a pool with limits that its trigger cannot keep: see `limits`."""
         engine, message = self._engine, self._message
         step, now = engine.db.get(Step, message.run, message.number), engine.clock.now()
         if step is not None and step.token == token:
@@ -98,19 +87,18 @@ class Worker:
             limits.give_up_places(engine, message)
             return None
         self._leases = limits.scopes_of(engine, message.pool, step.limit_key)
-        claimed = step_states.claimed(step, token, now)._replace(revision=step.revision + 1)
-        return claimed if limits.enter(engine, step, claimed, self._leases) else None
+        claimed = step_states.claim(step, token, now)._replace(revision=step.revision + 1)
+        return claimed if limits.acquire(engine, step, claimed, self._leases) else None
 
     def _is_claimable(self, step: Step, now: Millis) -> bool:
-        if step.state != StepState.PENDING or step.withdrawn is not None:
-            return False
-        if step.pool != self._message.pool or step.not_before > now:
+        if not step_states.is_claimable(step, self._message.pool, now):
             return False
         # Checked before the claim too, so that a canceled backlog does not use up a rate.
         workflow = self._engine.db.get(Workflow, step.workflow_id)
-        return workflow is not None and _may_start(workflow, step)
+        return workflow is not None and step_states.may_start(step, workflow)
 
     def _resend_if_early(self, step: Step | None) -> None:
+        """SQS's clock may be ahead of this one."""
         if step is not None and step.state == StepState.PENDING and step.withdrawn is None:
             early = step.not_before - self._engine.clock.now()
             if 0 < early <= _CLOCK_SKEW:
@@ -119,30 +107,28 @@ class Worker:
     def _release(self, step: Step, *, resend_after: Millis | None = 0) -> None:
         """Give a claim back unused, with its attempt."""
         engine, now = self._engine, self._engine.clock.now()
-        released = step._replace(
-            state=StepState.PENDING,
-            token=None,
-            attempts=step.attempts - 1,
-            started_at=step.started_at if step.attempts > 1 else None,
-            sent_at=None if resend_after is None else now + resend_after,
-        )
-        mine = {"state": StepState.RUNNING, "token": step.token}
-        engine.db.attempt(Update(step, difference(step, released), {"revision": 1}, mine))
+        resend_at = None if resend_after is None else now + resend_after
+        engine.db.attempt(step_states.release(step, resend_at))
         self._return_leases(step)
         # A rewind may have reopened the step meanwhile, and have left it to this claim.
         workflow = engine.db.get(Workflow, step.workflow_id)
         current = engine.db.get(Step, step.run, step.number)
-        if workflow is not None and current is not None and _may_start(workflow, current):
+        if (
+            workflow is not None
+            and current is not None
+            and step_states.may_start(current, workflow)
+        ):
             engine.send(step_states.work_for(current, now))
 
     def _return_leases(self, step: Step) -> None:
         leases, self._leases = self._leases, []
         try:
-            limits.leave(self._engine, leases, step.token or "")
+            limits.release(self._engine, leases, step.token or "")
         except Unavailable as error:  # the lease expires by itself
             self._engine.telemetry.log(logging.WARNING, "lease not returned", reason=str(error))
 
     def _run(self, claim: Claim) -> Claim | None:
+        """Run one attempt. If the code awaits nothing else, take the turn here, with no message."""
         engine, workflow, step = self._engine, claim.workflow, claim.step
         definition = engine.app.steps.get(step.function or step.name)
         if definition is None or definition.kind != step.kind:
@@ -192,9 +178,3 @@ class Worker:
             return True
         has_slot = step.pool == pool and engine.pools.limit(pool) == self._limit
         return has_slot and not limits.scopes_of(engine, pool, step.limit_key)
-
-
-def _may_start(workflow: Workflow, step: Step) -> bool:
-    """A cancel, a rewind or a deletion raises the generation, and a finish ends the state."""
-    is_current = (workflow.run, workflow.generation) == (step.run, step.generation)
-    return is_current and workflow.state in ACTIVE
