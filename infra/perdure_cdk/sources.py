@@ -74,7 +74,7 @@ class Sources:
         if not smoke_test:
             return self._app
         (destination / f"{SMOKE_MODULE}.py").write_text(
-            "from perdure.app import load_app\n"
+            "from perdure.sdk.app import load_app\n"
             "from perdure.smoke import register\n\n"
             f"app = load_app({self._app!r})\n"
             "register(app)\n",

@@ -43,22 +43,23 @@ from perdure.sdk.app import App
 from perdure.sdk.current import CurrentStep, current_step
 from perdure.sdk.event import Event
 from perdure.sdk.transaction import Transaction
+from perdure.sdk.views import (
+    BulkResult,
+    CheckReport,
+    Completion,
+    CompletionFailure,
+    HistoryEntry,
+    Page,
+    PoolStatus,
+    ResumePlan,
+    Status,
+    StepInfo,
+    WaitReason,
+)
 
 if TYPE_CHECKING:
     from perdure.client.client import Client
     from perdure.client.handle import Handle
-    from perdure.sdk.views import (
-        BulkResult,
-        CheckReport,
-        Completion,
-        CompletionFailure,
-        HistoryEntry,
-        Page,
-        PoolStatus,
-        ResumePlan,
-        Status,
-        StepInfo,
-    )
 
 __all__ = [
     "App",
@@ -107,6 +108,7 @@ __all__ = [
     "Unavailable",
     "UnknownFunction",
     "ValueTooLarge",
+    "WaitReason",
     "WaitTimeout",
     "WorkflowCanceled",
     "WorkflowConflict",
@@ -121,11 +123,10 @@ __all__ = [
 if not TYPE_CHECKING:  # or type checkers would accept any name
 
     def __getattr__(name: str) -> object:
-        """The client's side loads on demand, so that a step's cold start does not pay for it."""
-        if name not in __all__:
+        """The client loads on demand, since it loads boto3."""
+        if name not in ("Client", "Handle"):
             raise AttributeError(f"module 'perdure' has no attribute {name!r}")
-        home = {"Client": "client.client", "Handle": "client.handle"}.get(name, "sdk.views")
-        return getattr(importlib.import_module(f"perdure.{home}"), name)
+        return getattr(importlib.import_module(f"perdure.client.{name.lower()}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -1,6 +1,7 @@
 """The local runtime's clock, workers and containers, through the public API."""
 
 import asyncio
+import signal
 import subprocess
 import sys
 import threading
@@ -114,3 +115,25 @@ def test_a_users_tables_are_created_once_and_keep_their_rows():
         runtime.client.start(support.create_thread, "u1").result()
         runtime.create_tables(support.Thread)
         assert [thread.user for thread in support.Thread.scan()] == ["u1"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_ctrl_c_in_a_step_ends_the_test_and_is_not_the_steps_failure(is_async):
+    app = App()
+
+    def plain() -> None:
+        signal.raise_signal(signal.SIGINT)
+
+    async def awaited() -> None:
+        plain()
+
+    app.action(name="work")(awaited if is_async else plain)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job may ignore it
+    try:
+        with LocalRuntime(app) as runtime:
+            handle = runtime.client.start("work")
+            with pytest.raises(KeyboardInterrupt):
+                handle.result()
+            assert handle.status().state == "running"
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -271,7 +271,7 @@ def _build(release):
     @app.workflow
     async def program(ctx: Context, node: Any, rounds: int = 1, earlier: Any = None) -> Any:
         # Only runs with a journal meet the mistake, so that a rollback suits every run.
-        if release.broken and ctx._execution.journal.upcoming() is not None:
+        if release.broken and ctx._issuer.journal.upcoming() is not None:
             await ctx.run(read, "inserted")
         interpreter = _Interpreter(ctx, release)
         values = [*(earlier or []), await interpreter.run(node)]

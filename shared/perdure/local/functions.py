@@ -9,12 +9,14 @@ import importlib
 import itertools
 import json
 import random
+import signal
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from perdure.engine.worker.user_code import ProcessDied
+from perdure.engine.worker.user_code import CtrlC, ProcessDied
 from perdure.errors import Unavailable, ValueTooLarge
 from perdure.local.account import Account
 from perdure.local.moto_patches import ACCOUNT_ID
@@ -115,7 +117,8 @@ class Functions:
 
         survived = False
         try:
-            response = _isolated(run)
+            with _marking_ctrl_c():
+                response = _isolated(run)
             survived = True
             return response
         except (Exception, ProcessDied) as error:
@@ -198,3 +201,21 @@ def _isolated(call: Callable[[], Any]) -> Any:
         return contextvars.Context().run(call)
     finally:
         asyncio._set_running_loop(loop)
+
+
+@contextmanager
+def _marking_ctrl_c() -> Iterator[None]:
+    """So that Ctrl-C ends a test or the demo, and is not recorded as the failure of a step."""
+
+    def interrupt(*_: object) -> None:
+        raise CtrlC
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -6,7 +6,7 @@ import asyncio
 import sys
 from collections.abc import Iterable, Iterator
 
-from perdure.model.records import CANCEL
+from perdure.model.order_log import CANCEL
 from perdure.replay.futures import Cause
 from perdure.replay.loop import Loop, inherited_blame
 

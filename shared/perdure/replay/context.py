@@ -292,11 +292,6 @@ class Context:
         assert definition is not None
         self._runner.continue_as_new(definition.signature.encode(args, kwargs))
 
-    @property
-    def _execution(self) -> Issuer:
-        """The simulator's way to the journal, from which it tells a replay from a first run."""
-        return self._issuer
-
     def _step(self, step: Function | str) -> Definition:
         definition = self._issuer.app.require(step)
         if definition.kind is StepKind.WORKFLOW:

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from perdure.errors import InvalidArguments, InvalidValue
 from perdure.model.clock import Millis
-from perdure.model.records import CANCEL, Entry, RunInput, Step, StepKind, StepState, Workflow
+from perdure.model.order_log import CANCEL, Entry
+from perdure.model.records import RunInput, Step, StepKind, StepState, Workflow
 from perdure.replay import mismatches, outcomes, weights
 from perdure.replay.commands import NO_WAIT, Call
 from perdure.replay.context import Context

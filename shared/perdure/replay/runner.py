@@ -14,7 +14,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from perdure.model.clock import SECOND, span
-from perdure.model.records import CANCEL, Payload, RunInput, Step, Workflow
+from perdure.model.order_log import CANCEL
+from perdure.model.records import Payload, RunInput, Step, Workflow
 from perdure.replay import endings, mismatches
 from perdure.replay.blame import Blame
 from perdure.replay.commands import Call

@@ -147,7 +147,7 @@ def journal_row(
         case keys.INPUT_NUMBER:
             kind = records.RunInput
         case keys.PLAN_NUMBER:
-            kind = records.PlanRow
+            kind = side_records.PlanRow
         case number:
-            kind = records.LogPage if number < 0 else records.Step
+            kind = order_log.LogPage if number < 0 else records.Step
     return SHAPES[kind].from_item(item)  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 """Every reach into moto's internals. All of it is undone on leaving `mocked`.
 
 The patches make moto safe for threads, as strict as AWS where the engine relies on it, and about
-as fast at any size. They choose what moto looks at; moto still evaluates each request.
+as fast at any size. They replace much of its storage and its SQS: see docs/testing.md.
 """
 
 from perdure.local.moto_patches.dynamodb_rows import Rows, table_names
