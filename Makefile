@@ -29,6 +29,11 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+.PHONY: diagrams
+
+diagrams: $(READY)
+	$(BIN)/python -m tests.docs.architecture
+
 .PHONY: synth test-deployed smoke
 
 synth: $(READY)

@@ -224,9 +224,24 @@ def redeliver(step: Step, rank: int, at: Millis) -> Step:
     return step._replace(echo_rank=rank, echo_at=at)
 
 
-@transition(ANY, to=FRESH)
 def reset(step: Step) -> Step:
     """As if it had never been attempted. Its idempotency key stays the same."""
+    if step.finished:
+        return forget_outcome(step)
+    return forget_attempts(step) if step.kind in POOL_KINDS else _fresh(step)
+
+
+@transition(FINISHED, to=FRESH)
+def forget_outcome(step: Step) -> Step:
+    return _fresh(step)
+
+
+@transition({*PENDING, Phase.CLAIMED}, to={Phase.IDLE})
+def forget_attempts(step: Step) -> Step:
+    return _fresh(step)
+
+
+def _fresh(step: Step) -> Step:
     attempt = ("attempts", "token", "sent_at", "held_by", "progress")
     outcome = ("completed_at", "result", "error", "event_number", "echo_rank", "echo_at")
     defaults = {name: Step._field_defaults[name] for name in (*attempt, *outcome)}

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from perdure.engine import recovery
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel, delete
+from perdure.engine.recovery.resume import resume
 from perdure.errors import InvalidRequest, PerdureError, WorkflowNotFound
 from perdure.model.clock import instant, parse_time
 from perdure.model.keys import birth_key
@@ -48,7 +48,7 @@ def resume_all(
         "resumed",
         allowed=[State.FAILED, State.CANCELED],
         usual=[State.FAILED],
-        act=lambda row: recovery.resume(engine, row.id, force, dry_run),
+        act=lambda row: resume(engine, row.id, force, dry_run),
     )
     return _run(engine, job, name, state, before, cursor)
 

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
-from perdure.engine import recovery
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel as canceling
 from perdure.engine.lifecycle import delete, events, requests
+from perdure.engine.recovery import restart as restarting
+from perdure.engine.recovery import resume as resuming
 from perdure.engine.turn import first_turn
 from perdure.engine.worker import limits
 from perdure.errors import InvalidRequest, Unavailable
@@ -99,21 +100,21 @@ def cancel(engine: Engine, id: Name, graceful: bool = False) -> None:
 
 def resume(engine: Engine, id: Name, force: bool = False, dry_run: bool = False) -> ResumePlan:
     """Continue a failed or canceled workflow, rerunning only what failed."""
-    return recovery.resume(engine, id, force, dry_run)
+    return resuming.resume(engine, id, force, dry_run)
 
 
 def restart(
     engine: Engine, id: Name, from_step: StepReference | None = None, start_async: bool = False
 ) -> None:
     """Drop the steps from a number, or from the last step of a name, and run again."""
-    recovery.restart(engine, id, from_step, start_async)
+    restarting.restart(engine, id, from_step, start_async)
 
 
 def fork(
     engine: Engine, id: Name, from_step: StepReference | None = None, start_async: bool = False
 ) -> Started:
     """As restart, but into a new workflow. The original is left as it is."""
-    return Started(recovery.fork(engine, id, from_step, start_async))
+    return Started(restarting.fork(engine, id, from_step, start_async))
 
 
 def cleanup(engine: Engine, id: Name, force: bool = False) -> bool:

@@ -5,6 +5,7 @@ Rule 8: each batch is fenced, and safe to repeat. No code or step runs until the
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -20,11 +21,11 @@ from perdure.engine.rewind.plan import (
     unsafe_steps,
 )
 from perdure.engine.snapshot import Snapshot
-from perdure.errors import ResumeUnsafe
+from perdure.errors import ResumeUnsafe, WorkflowStillRunning
 from perdure.model import step_states
 from perdure.model.keys import PLAN_NUMBER, event_slot, page_number, rewind_slot
 from perdure.model.order_log import PAGE_ENTRIES, LogPage
-from perdure.model.records import Step, StepKind, Workflow
+from perdure.model.records import State, Step, StepKind, Workflow
 from perdure.model.side_records import BufferedEvent, PlanRow, RewindRecord
 from perdure.model.workflow_states import state_fence, turn_fence
 from perdure.model.writes import (
@@ -48,6 +49,17 @@ class Rewind(NamedTuple):
 
     update: Update  # of the workflow's row
     extra: list[Write]
+
+
+def stopped(engine: Engine, id: str, participle: str, states: frozenset[State]) -> Workflow:
+    """The workflow, which must be in one of these states to be rewound."""
+    workflow = engine.workflow(id)
+    if workflow.state not in states:
+        raise WorkflowStillRunning(
+            f"Workflow {id!r} cannot be {participle}: its state is {workflow.state}. "
+            "Wait for it to finish, or cancel it first."
+        )
+    return workflow
 
 
 def read_settled(engine: Engine, workflow: Workflow) -> Snapshot:
@@ -107,6 +119,14 @@ def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewin
     )
     row = PlanRow(before.run, engine.payloads.pack(plan.encode(), before.run, before.id))
     return Rewind(rewind_of(journal, plan, now), [Create(row), Put(record)])
+
+
+def begin(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> None:
+    rewind = prepare(engine, journal, plan, action)
+    engine.change(rewind.update, *rewind.extra)
+    before = journal.workflow
+    fields = {"workflow_id": before.id, "action": action, "generation": before.generation + 1}
+    engine.telemetry.log(logging.INFO, "workflow rewound", **fields)
 
 
 def carry_out(engine: Engine, workflow: Workflow) -> bool:

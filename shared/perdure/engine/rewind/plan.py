@@ -13,7 +13,6 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 
 from perdure.engine.snapshot import Snapshot
-from perdure.errors import StepNotFound
 from perdure.model import step_states, workflow_states
 from perdure.model.clock import Millis
 from perdure.model.order_log import CANCEL, PAGE_ENTRIES, Entry, pack_entries
@@ -86,30 +85,13 @@ def for_resume(journal: Snapshot, fatal: Collection[int], force: bool) -> Plan:
         len(journal.entries),
     )
     calls = [step for step in journal.steps.values() if step.ordinal is not None]
-    drop = _handlers(journal, blamed)
+    drop = handlers(journal, blamed)
     later = [step.ordinal or 0 for step in calls if step.position > cut]
     issued = min(later, default=journal.workflow.issued)
-    return _plan(journal, cut, issued, drop, blamed, reruns_failures=True, force=force)
+    return new_plan(journal, cut, issued, drop, blamed, reruns_failures=True, force=force)
 
 
-def for_restart(journal: Snapshot, first: int | None) -> Plan:
-    """Drop the steps from number `first` on. A graceful cancel stays only if it was acted on."""
-    steps = journal.steps.values()
-    dropped = [step for step in steps if first is not None and step.number >= first]
-    cleanup = [journal.steps[number] for number in _handlers(journal, {CANCEL})]
-    positions = [step.position for step in dropped if step.ordinal is not None]
-    cancels = [at for at, (number, _) in enumerate(journal.entries) if number == CANCEL]
-    is_acted_on = any(map(_may_have_acted, cleanup))
-    cut = min([*positions, *([] if is_acted_on else cancels), len(journal.entries)])
-    moved = [*dropped, *(step for step in steps if step.position > cut)]
-    ordinals = [step.ordinal for step in moved if step.ordinal is not None]
-    # The clean-up of a cancel that is forgotten must run again if it is needed again.
-    is_kept = any(at < cut for at in cancels)
-    drop = {step.number for step in (dropped if is_kept else (*dropped, *cleanup))}
-    return _plan(journal, cut, min(ordinals, default=journal.workflow.issued), drop, {CANCEL})
-
-
-def _handlers(journal: Snapshot, blamed: set[int]) -> list[int]:
+def handlers(journal: Snapshot, blamed: set[int]) -> list[int]:
     """Steps issued while one of these was being handled, or in turn one of those."""
     calls = (step for step in journal.steps.values() if step.ordinal is not None)
     causes, found = set(blamed), []
@@ -120,13 +102,13 @@ def _handlers(journal: Snapshot, blamed: set[int]) -> list[int]:
     return found
 
 
-def _may_have_acted(step: Step) -> bool:
+def may_have_acted(step: Step) -> bool:
     if step.kind == StepKind.EVENT:
         return step.event_number is not None
     return step.started_at is not None and step.kind != StepKind.SLEEP and not step.is_patch
 
 
-def _plan(
+def new_plan(
     journal: Snapshot, cut: int, issued: int, drop: Collection[int], blamed: set[int], **how: bool
 ) -> Plan:
     gone = blamed.union(drop)
@@ -159,23 +141,9 @@ def _moves(journal: Snapshot, drop: set[int]) -> list[tuple[int, int, str]]:
     return moves
 
 
-def first_to_drop(journal: Snapshot, from_step: int | str | None) -> int | None:
-    """A name means the last step of that name, or of the function with that name."""
-    if not isinstance(from_step, str):
-        return from_step
-    steps = journal.steps.values()
-    if named := [step.number for step in steps if from_step in (step.name, step.function)]:
-        return max(named)
-    names = ", ".join(dict.fromkeys(step.name for step in steps)) or "none"
-    raise StepNotFound(
-        f"Workflow {journal.workflow.id!r} has no step named {from_step!r}. "
-        f"Its steps are: {names:.600}."
-    )
-
-
 def unsafe_steps(journal: Snapshot, plan: Plan) -> list[Step]:
     """Those that a resume would drop, but for any that cannot have done anything."""
-    return [step for number in plan.drop if _may_have_acted(step := journal.steps[number])]
+    return [step for number in plan.drop if may_have_acted(step := journal.steps[number])]
 
 
 def will_rerun(plan: Plan, step: Step, was_stopped: bool) -> bool:

@@ -1,0 +1,1 @@
+"""Resume, restart and fork. Whatever refuses does so before anything has changed."""
