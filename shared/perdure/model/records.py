@@ -73,7 +73,8 @@ class Workflow(NamedTuple):
     began_at: Millis | None = None  # ctx.now() before any outcome; unset until code has run
     steps: int = 0  # the next step's number
     issued: int = 0  # calls that have a row
-    frontier: bool = False  # the last outcome may have led to calls that have no row yet
+    # The last outcome may have led to calls with no row yet. A `ctx.patched` there counts as new.
+    frontier: bool = False
     logged: int = 0  # entries in the order log
     tail: bytes = b""  # those that fill no page yet
     open_steps: int = 0  # pool steps that the code still awaits
@@ -83,7 +84,8 @@ class Workflow(NamedTuple):
     events_taken: int = 0
     answers: int = 0  # children's results recorded in this generation
     wakes: int = 0  # raised by whatever gives it something new to do
-    due_at: Millis | None = None  # when the sweeper wakes it; below 0, the release that blocked it
+    # When the sweeper wakes it. Below 0, it is blocked, and the sweeper compares releases instead.
+    due_at: Millis | None = None
     patrol_at: Millis | None = None  # when a turn next looks for lost steps
     alarm_at: Millis | None = None  # the time that a delayed message has been sent for
     cancel_requested: bool = False
@@ -147,7 +149,7 @@ class Step(NamedTuple):
     handling: tuple[int, ...] = ()  # steps whose exceptions were being handled at the call
     born: int = 0  # the generation that created it: part of the idempotency key
     generation: int = 0  # the only generation that may start it
-    revision: int = 0  # raised by every write
+    revision: int = 0  # raised by every write but those of progress and of an offered slot
     withdrawn: int | None = None  # the position at which the code stopped awaiting it
     function: str | None = None  # its registered name, where the call gave the step another
     pool: str | None = None

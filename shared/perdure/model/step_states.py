@@ -1,4 +1,4 @@
-"""A step's phases, and every change of its row. `workflow_states` has the rules that these serve.
+"""A step's phases, and every move between them. `workflow_states` has the rules that these serve.
 
 Two marks leave the phase as it is. A step is *withdrawn* once the code no longer awaits it, and
 *reusable* while a rewind has left it without a call. Either way its worker still reports to it.
@@ -79,8 +79,8 @@ def hold(step: Step, limit: str, until: Millis) -> Step:
     return step._replace(held_by=limit, sent_at=until)
 
 
-def note_called(run: str, number: int, limit: str, now: Millis) -> Update:
-    """Its turn has come and its message is sent, which step recovery watches like any other."""
+def note_slot_offered(run: str, number: int, limit: str, now: Millis) -> Update:
+    """A limiter keeps a slot for it and sends its message, which step recovery now watches."""
     expect = {"state": StepState.PENDING, "held_by": limit}
     return Update(key(Step, run, number), {"sent_at": now}, expect=expect)
 

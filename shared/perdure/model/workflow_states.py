@@ -1,4 +1,4 @@
-"""The protocol's rules, a workflow's phases, and every change of its row.
+"""The protocol's rules, a workflow's phases, and every move between them.
 
 DynamoDB is the truth. A message is only a hint to look there, and is sent after the write that it
 tells of. Any process may die or stall at any point, so each write says what must still hold: its

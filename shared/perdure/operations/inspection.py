@@ -168,7 +168,7 @@ def export(engine: Engine, id: Name) -> dict[str, Any]:
     """The workflow's journal with all its values, for `perdure.testing.replay`."""
 
     def read() -> dict[str, Any]:
-        journal = apply.read_as_settled(engine, engine.workflow(id))
+        journal = apply.preview_rewind(engine, engine.workflow(id))
         rows = journal.workflow, journal.run_input, journal.steps.values(), journal.entries
         return archive.dump(*rows, engine.payloads.load)
 

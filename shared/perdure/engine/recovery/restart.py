@@ -31,7 +31,9 @@ _STOPPED = FINISHED | {State.BLOCKED}
 
 def restart(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> None:
     def attempt() -> None:
-        journal = apply.read_settled(engine, apply.stopped(engine, id, "restarted", _STOPPED))
+        journal = apply.finish_rewind_and_read(
+            engine, apply.stopped(engine, id, "restarted", _STOPPED)
+        )
         plan, _ = _plan_restart(engine, journal, from_step, start_async)
         apply.begin(engine, journal, plan, "restart")
 
@@ -41,7 +43,7 @@ def restart(engine: Engine, id: str, from_step: int | str | None, start_async: b
 
 def fork(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> str:
     def attempt() -> str:
-        journal = apply.read_as_settled(engine, apply.stopped(engine, id, "forked", _STOPPED))
+        journal = apply.preview_rewind(engine, apply.stopped(engine, id, "forked", _STOPPED))
         # The events that wait in the original's inbox stay there.
         emptied = journal.workflow._replace(events_sent=0, events_taken=0)
         journal = journal._replace(workflow=emptied)

@@ -25,7 +25,7 @@ def resume(engine: Engine, id: str, force: bool, dry_run: bool) -> ResumePlan:
         workflow = apply.stopped(engine, id, "resumed", FINISHED)
         if workflow.state == State.COMPLETED:
             raise NotResumable(f"Workflow {id!r} has completed. Use restart or fork to rerun it.")
-        read = apply.read_as_settled if dry_run else apply.read_settled
+        read = apply.preview_rewind if dry_run else apply.finish_rewind_and_read
         journal = read(engine, workflow)
         plan = apply.plan_resume(engine, journal, force)
         rerun = _reruns(engine, journal, plan)
@@ -53,7 +53,7 @@ def _check_children(engine: Engine, reruns: list[Step]) -> None:
     while todo and engine.has_time():  # what is not reached is checked when its turn comes
         child = tree.child_of(engine, todo.pop())
         if child is not None and child.state in (State.FAILED, State.CANCELED):
-            journal = apply.read_as_settled(engine, child)
+            journal = apply.preview_rewind(engine, child)
             todo += _reruns(engine, journal, apply.plan_resume(engine, journal, force=False))
         elif child is not None and child.state in ACTIVE and child.cancel_requested:
             raise WorkflowStillRunning(

@@ -62,7 +62,7 @@ def stopped(engine: Engine, id: str, participle: str, states: frozenset[State]) 
     return workflow
 
 
-def read_settled(engine: Engine, workflow: Workflow) -> Snapshot:
+def finish_rewind_and_read(engine: Engine, workflow: Workflow) -> Snapshot:
     """The journal of a stopped workflow. A rewind that a cancel interrupted is finished first."""
     while workflow.rewinding:
         carry_out(engine, workflow)
@@ -73,7 +73,7 @@ def read_settled(engine: Engine, workflow: Workflow) -> Snapshot:
     return snapshot.read(engine.db, workflow)
 
 
-def read_as_settled(engine: Engine, workflow: Workflow) -> Snapshot:
+def preview_rewind(engine: Engine, workflow: Workflow) -> Snapshot:
     """The same journal, worked out without writing anything."""
     journal = snapshot.read(engine.db, workflow)
     if not workflow.rewinding:
@@ -97,7 +97,7 @@ def plan_resume(engine: Engine, journal: Snapshot, force: bool) -> Plan:
 
 
 def prepare_resume(engine: Engine, workflow: Workflow, force: bool) -> Rewind:
-    journal = read_settled(engine, workflow)
+    journal = finish_rewind_and_read(engine, workflow)
     return prepare(engine, journal, plan_resume(engine, journal, force), "resume")
 
 

@@ -32,7 +32,7 @@ def start(
     options: Options,
     on_accept: Callable[[], None] = lambda: None,
 ) -> str:
-    """`on_accept` is called once nothing can refuse the start, and before any step is queued."""
+    """`on_accept` runs once the code has accepted the start, before it is stored, perhaps twice."""
 
     def attempt() -> str:
         if options.id is not None and is_started(engine, options.id, name, args):

@@ -126,7 +126,7 @@ def _admit_one(engine: Engine, scope: str, leaving: str) -> bool:
         return False
     view.leases[_name(waiter.run, waiter.number)] = [now + _CALL_LIFE, 1]
     view.row = view.row._replace(waiting=view.row.waiting - 1, served=waiter.limit_key)
-    engine.db.attempt(step_states.note_called(waiter.run, waiter.number, view.kind, now))
+    engine.db.attempt(step_states.note_slot_offered(waiter.run, waiter.number, view.kind, now))
     _save(engine, [view], now, Delete(waiter, {}))
     engine.send([Work(view.row.pool, waiter.run, waiter.number, called=waiter.limit_key)])
     return bool(view.row.waiting) and view.has_room

@@ -128,7 +128,7 @@ class Worker:
             self._engine.telemetry.log(logging.WARNING, "lease not returned", reason=str(error))
 
     def _run(self, claim: Claim) -> Claim | None:
-        """Run one attempt. If the code awaits nothing else, take the turn here, with no message."""
+        """Run one attempt. If no other pool step is open, take the turn here, with no message."""
         engine, workflow, step = self._engine, claim.workflow, claim.step
         definition = engine.app.steps.get(step.function or step.name)
         if definition is None or definition.kind != step.kind:
