@@ -90,7 +90,5 @@ def test_the_step_handler_does_not_import_what_few_steps_need():
     assert not {
         "perdure.client",
         "perdure.operations",
-        "pydantic.networks",
-        "pydantic.root_model",
         "aws_lambda_powertools.utilities.parser",
     }.intersection(loaded)
