@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -83,8 +84,28 @@ class NotResumable(PerdureError, ValueError):
     """The workflow completed, so it has nothing to resume."""
 
 
+@dataclass(frozen=True)
+class Question:
+    """A step that a resume can neither keep nor run again without being told to."""
+
+    step: int
+    name: str
+    why: str
+
+
 class ResumeUnsafe(PerdureError):
-    """Steps ran while the fatal exception was being handled, and may have undone earlier ones."""
+    """A resume needs a decision on some steps of `workflow_id`, which may be a child.
+
+    `steps` are their numbers, and `questions` say why. `keep`, `rerun` or `force` answers.
+    """
+
+    def __init__(
+        self, message: str, workflow_id: str = "", questions: Iterable[Question] = ()
+    ) -> None:
+        super().__init__(message)
+        self.workflow_id = workflow_id
+        self.questions = list(questions)
+        self.steps = [question.step for question in self.questions]
 
 
 class EventClosed(PerdureError):

@@ -50,6 +50,9 @@ def request(transport: Transport, op: str, **parameters: Any) -> Any:
     failure = reply["error"]
     if "cause" in failure:
         raise errors.WorkflowFailed(failure["message"], errors.ErrorInfo(**failure["cause"]))
+    if "questions" in failure:
+        questions = parse(list[errors.Question], failure["questions"])
+        raise errors.ResumeUnsafe(failure["message"], failure["workflow_id"], questions)
     kind = getattr(errors, failure["type"], None)
     if isinstance(kind, type) and issubclass(kind, errors.PerdureError):
         raise kind(failure["message"])

@@ -124,6 +124,7 @@ class RunInput(NamedTuple):
     descendants: int = 0
     continuations: int = 0
     lineage: str | None = None  # JSON pairs of id and inbox: a fork's, then its originals'
+    strict: bool = False  # its code may not call a step's function without `ctx.run`
     number: int = INPUT_NUMBER
 
 

@@ -61,6 +61,7 @@ class RewindRecord(NamedTuple):
     finished_at: Millis | None = None
     error: Payload | None = None
     step_name: str | None = None
+    choices: Payload | None = None  # the operator's, as a JSON object with `HistoryEntry`'s names
 
 
 class FinishOutbox(NamedTuple):

@@ -14,6 +14,7 @@ from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel, delete
 from perdure.engine.recovery.resume import resume
 from perdure.errors import InvalidRequest, PerdureError, WorkflowNotFound
+from perdure.model.choices import Choices
 from perdure.model.clock import instant, parse_time
 from perdure.model.keys import birth_key
 from perdure.model.records import FINISHED, State, Workflow
@@ -48,7 +49,7 @@ def resume_all(
         "resumed",
         allowed=[State.FAILED, State.CANCELED],
         usual=[State.FAILED],
-        act=lambda row: resume(engine, row.id, force, dry_run),
+        act=lambda row: resume(engine, row.id, Choices(force), dry_run),
     )
     return _run(engine, job, name, state, before, cursor)
 

@@ -16,6 +16,7 @@ from perdure.engine.recovery import resume as resuming
 from perdure.engine.turn import first_turn
 from perdure.engine.worker import limits
 from perdure.errors import InvalidRequest, Unavailable
+from perdure.model.choices import Choices
 from perdure.model.options import Options
 from perdure.model.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
 from perdure.operations.parameters import Name, StepReference
@@ -100,7 +101,7 @@ def cancel(engine: Engine, id: Name, graceful: bool = False) -> None:
 
 def resume(engine: Engine, id: Name, force: bool = False, dry_run: bool = False) -> ResumePlan:
     """Continue a failed or canceled workflow, rerunning only what failed."""
-    return resuming.resume(engine, id, force, dry_run)
+    return resuming.resume(engine, id, Choices(force), dry_run)
 
 
 def restart(

@@ -159,6 +159,7 @@ def history(engine: Engine, id: Name) -> list[HistoryEntry]:
             moment(row.finished_at),
             row.action,
             to_datetime(row.rewound_at),
+            **(describer.value(row.choices) or {}),
         )
         for row in engine.db.query(RewindRecord, engine.workflow(id).inbox, all_with(REWIND_PREFIX))
     ]

@@ -13,7 +13,7 @@ from typing import Any, get_type_hints
 import pydantic
 
 from perdure.engine.core import Engine
-from perdure.errors import InvalidRequest, PerdureError, Unavailable, WorkflowFailed
+from perdure.errors import InvalidRequest, PerdureError, ResumeUnsafe, Unavailable, WorkflowFailed
 from perdure.operations import bulk, control, inspection
 from perdure.store.calling import Conflict, PermanentAwsError
 
@@ -108,6 +108,9 @@ def describe(error: PerdureError) -> dict[str, Any]:
     described: dict[str, Any] = {"type": type(error).__name__, "message": str(error)}
     if isinstance(error, WorkflowFailed) and error.error is not None:
         described["cause"] = _to_json(error.error)
+    if isinstance(error, ResumeUnsafe):
+        described.update(workflow_id=error.workflow_id, steps=error.steps)
+        described["questions"] = _to_json(error.questions)
     return described
 
 

@@ -40,7 +40,7 @@ def dump(
     return {
         "format": FORMAT,
         "workflow": fields(workflow, _WORKFLOW_FIELDS),
-        "launch": fields(run_input, ("args", "seeds", "continuations", "lineage")),
+        "launch": fields(run_input, ("args", "seeds", "continuations", "lineage", "strict")),
         "steps": [fields(step, (*_STEP_FIELDS, *_VALUE_FIELDS)) for step in steps],
         "order": [list(entry) for entry in entries],
     }

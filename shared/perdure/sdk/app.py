@@ -41,6 +41,7 @@ class Definition:
     retry: Retry | bool | None = None
     pool: str | None = None
     timeout: Millis | None = None
+    unstable_args: frozenset[str] = frozenset()  # parameters that a replay does not compare
 
 
 class App:
@@ -91,30 +92,43 @@ class App:
         retry: Retry | bool | None = None,
         pool: str | None = None,
         timeout: Duration | None = None,
+        unstable_args: bool | Iterable[str] = False,
     ) -> Callable[[F], F]: ...
     def action(self, *function: Function, **options: Any) -> Any:
         """Register a step with side effects. It runs at most `retry.max_attempts` times."""
-        return self._decorate(StepKind.ACTION, function, options, {"retry", "timeout"})
+        return self._decorate(
+            StepKind.ACTION, function, options, {"retry", "timeout", "unstable_args"}
+        )
 
     @overload
     def query(self, function: F, /) -> F: ...
     @overload
     def query(
-        self, *, name: str | None = None, pool: str | None = None, timeout: Duration | None = None
+        self,
+        *,
+        name: str | None = None,
+        pool: str | None = None,
+        timeout: Duration | None = None,
+        unstable_args: bool | Iterable[str] = False,
     ) -> Callable[[F], F]: ...
     def query(self, *function: Function, **options: Any) -> Any:
         """Register a read-only step. It is run again after an infrastructure fault."""
-        return self._decorate(StepKind.QUERY, function, options, {"timeout"})
+        return self._decorate(StepKind.QUERY, function, options, {"timeout", "unstable_args"})
 
     @overload
     def mutation(self, function: F, /) -> F: ...
     @overload
     def mutation(
-        self, *, name: str | None = None, pool: str | None = None, timeout: Duration | None = None
+        self,
+        *,
+        name: str | None = None,
+        pool: str | None = None,
+        timeout: Duration | None = None,
+        unstable_args: bool | Iterable[str] = False,
     ) -> Callable[[F], F]: ...
     def mutation(self, *function: Function, **options: Any) -> Any:
         """Register a step that takes a `Transaction` first, whose writes happen exactly once."""
-        return self._decorate(StepKind.MUTATION, function, options, {"timeout"})
+        return self._decorate(StepKind.MUTATION, function, options, {"timeout", "unstable_args"})
 
     def find(self, target: Function | str) -> Definition | None:
         """The definition of a function or name. Another app's function is looked up by name."""
@@ -174,6 +188,7 @@ class App:
         retry: Retry | bool | None = None,
         pool: str | None = None,
         timeout: Duration | None = None,
+        unstable_args: bool | Iterable[str] = False,
     ) -> Function:
         if not inspect.isfunction(function):
             raise DefinitionError(
@@ -183,14 +198,18 @@ class App:
         if name in self.workflows or name in self.steps:
             raise DefinitionError(f"{name!r} is registered twice. Give one of them name=.")
         _check_shape(kind, name, function)
+        signature = Signature(
+            function, name, skip_first=kind in _FIRST_PARAMETER, namespace=namespace
+        )
         definition = Definition(
             name,
             kind,
             function,
-            Signature(function, name, skip_first=kind in _FIRST_PARAMETER, namespace=namespace),
+            signature,
             retry=check_retry(retry),
             pool=None if pool is None else self.check_pool(pool),
             timeout=None if timeout is None else check_timeout(timeout, f"The timeout of {name}"),
+            unstable_args=_unstable(name, signature, unstable_args),
         )
         (self.workflows if kind is StepKind.WORKFLOW else self.steps)[name] = definition
         self._by_function[function] = definition
@@ -208,6 +227,22 @@ def _check_shape(kind: StepKind, name: str, function: Function) -> None:
         raise DefinitionError(f"Step {name} is a generator. Return a list instead.")
     if kind in _FIRST_PARAMETER and not inspect.signature(function).parameters:
         raise DefinitionError(f"The {kind} {name} must take `{_FIRST_PARAMETER[kind]}` first.")
+
+
+def _unstable(name: str, signature: Signature, given: bool | Iterable[str]) -> frozenset[str]:
+    if isinstance(given, bool):
+        return frozenset(signature.parameters if given else ())
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise DefinitionError(
+            f"unstable_args of {name} must be True or a list of names, not {given!r:.80}."
+        )
+    names = list(given)
+    if unknown := [each for each in names if each not in signature.parameters]:
+        raise DefinitionError(
+            f"unstable_args names {unknown[0]!r:.80}, but the parameters of {name} are: "
+            f"{', '.join(signature.parameters) or 'none'}."
+        )
+    return frozenset(names)
 
 
 def definition_of(target: Function | str) -> Definition | None:

@@ -128,15 +128,33 @@ class Started:
 
 
 @dataclass(frozen=True)
-class ResumePlan:
+class ChildPlan:
+    """What a resume does to a descendant that it resumes in turn."""
+
+    id: str
+    name: str
     keep: list[int]
     rerun: list[int]
     discard: list[int]
 
 
 @dataclass(frozen=True)
+class ResumePlan:
+    """Step numbers: those that stand, those that run, and those that are forgotten."""
+
+    keep: list[int]
+    rerun: list[int]
+    discard: list[int]
+    warnings: list[str] = field(default_factory=list, compare=False)
+    children: list[ChildPlan] = field(default_factory=list, compare=False)
+
+
+@dataclass(frozen=True)
 class HistoryEntry:
-    """How a workflow stood when it was resumed or restarted, as `action` says."""
+    """How a workflow stood when it was resumed or restarted, as `action` says.
+
+    The last four are the operator's choices. `results` are the steps that were given one.
+    """
 
     generation: int
     state: State
@@ -145,6 +163,10 @@ class HistoryEntry:
     finished_at: datetime | None
     action: str
     rewound_at: datetime
+    force: bool = False
+    keep: list[int] = field(default_factory=list)
+    rerun: list[int] = field(default_factory=list)
+    results: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,15 @@ from perdure.engine.rewind.plan import (
 )
 from perdure.engine.snapshot import Snapshot
 from perdure.errors import NotResumable, WorkflowStillRunning
+from perdure.model.choices import Choices
 from perdure.model.messages import Wake
 from perdure.model.records import ACTIVE, FINISHED, State, Step
 from perdure.sdk.views import ResumePlan
 
 
-def resume(engine: Engine, id: str, force: bool, dry_run: bool) -> ResumePlan:
+def resume(engine: Engine, id: str, choices: Choices, dry_run: bool) -> ResumePlan:
+    force = choices.force
+
     def attempt() -> ResumePlan:
         workflow = apply.stopped(engine, id, "resumed", FINISHED)
         if workflow.state == State.COMPLETED:

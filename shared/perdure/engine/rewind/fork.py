@@ -25,6 +25,7 @@ def copy_journal(engine: Engine, journal: Snapshot) -> str:
     run_input = new.run_input._replace(
         context=engine.payloads.copy(old.context, draft.inbox, draft.id),
         on_complete=old.on_complete,
+        strict=old.strict,
         retry=old.retry,
         pool=old.pool,
         limit_key=old.limit_key,
