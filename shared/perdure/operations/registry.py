@@ -15,6 +15,7 @@ import pydantic
 from perdure.engine.core import Engine
 from perdure.errors import InvalidRequest, PerdureError, ResumeUnsafe, Unavailable, WorkflowFailed
 from perdure.operations import bulk, control, inspection
+from perdure.sdk.views import OMIT_EMPTY
 from perdure.store.calling import Conflict, PermanentAwsError
 
 
@@ -121,7 +122,11 @@ def _to_json(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.isoformat()
     if dataclasses.is_dataclass(value):
-        return {name: _to_json(member) for name, member in vars(value).items()}
+        return {
+            each.name: _to_json(member)
+            for each in dataclasses.fields(value)
+            if (member := getattr(value, each.name)) or each.metadata != OMIT_EMPTY
+        }
     if isinstance(value, list | tuple) and value and dataclasses.is_dataclass(value[0]):
         return [_to_json(member) for member in value]
     return value

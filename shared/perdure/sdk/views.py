@@ -20,6 +20,8 @@ from perdure.values.tagged import untag
 
 T = TypeVar("T")
 Value = Annotated[Any, AfterValidator(untag)]
+# A field's metadata: the JSON has the field only when it holds something.
+OMIT_EMPTY = {"omit_empty": True}
 
 
 class WaitReason(StrEnum):
@@ -145,8 +147,8 @@ class ResumePlan:
     keep: list[int]
     rerun: list[int]
     discard: list[int]
-    warnings: list[str] = field(default_factory=list, compare=False)
-    children: list[ChildPlan] = field(default_factory=list, compare=False)
+    warnings: list[str] = field(default_factory=list, compare=False, metadata=OMIT_EMPTY)
+    children: list[ChildPlan] = field(default_factory=list, compare=False, metadata=OMIT_EMPTY)
 
 
 @dataclass(frozen=True)
