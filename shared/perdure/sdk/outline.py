@@ -1,0 +1,49 @@
+"""What is known of an app without importing it, which can take seconds of a cold start.
+
+Synth writes the outline into the bundle, for the functions that seldom run the app's code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from perdure.errors import DefinitionError, Unavailable
+from perdure.model.policies import Pool
+from perdure.sdk.app import App, load_app
+from perdure.sdk.views import FunctionInfo
+
+# At the top of the bundle.
+OUTLINE_FILE = "perdure_outline.json"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Answers for an `App` about its pools, and whether a name is `in steps`."""
+
+    reference: str
+    pools: dict[str, Pool]
+    steps: list[str]
+    functions: list[FunctionInfo]
+
+    @classmethod
+    def of(cls, app: App, reference: str) -> Outline:
+        return cls(reference, app.pools, list(app.steps), functions_of(app))
+
+    def check_pool(self, name: str) -> str:
+        return App(self.pools.values()).check_pool(name)
+
+    def load(self) -> App:
+        """The app itself. Python imports it only the first time."""
+        try:
+            return load_app(self.reference)
+        except DefinitionError as error:  # the deployment's fault, and not the request's
+            raise Unavailable(f"The deployed app does not load. {error}") from error
+
+
+def functions_of(app: App | Outline) -> list[FunctionInfo]:
+    if isinstance(app, Outline):
+        return app.functions
+    return [
+        FunctionInfo(each.name, each.kind, list(each.signature.parameters))
+        for each in (*app.workflows.values(), *app.steps.values())
+    ]
