@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
 class ErrorInfo:
-    """A recorded exception, readable without its class. `step` is the failed step's number."""
+    """A recorded exception, readable without its class. `step` is the failed step's number.
+
+    `data` has the exception's stored attributes as plain values. `==` and `hash` leave it out.
+    """
 
     type: str
     message: str
     stack: str = ""
     step: int | None = None
+    data: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 class PerdureError(Exception):

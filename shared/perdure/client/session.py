@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from perdure import errors
 from perdure.model.clock import SECOND, Millis
 from perdure.sdk.app import App, Definition, Function
 from perdure.sdk.views import Status
+from perdure.values.tagged import untag
 
 T = TypeVar("T")
 
@@ -49,7 +51,7 @@ def request(transport: Transport, op: str, **parameters: Any) -> Any:
         return reply["result"]
     failure = reply["error"]
     if "cause" in failure:
-        raise errors.WorkflowFailed(failure["message"], errors.ErrorInfo(**failure["cause"]))
+        raise errors.WorkflowFailed(failure["message"], parse(errors.ErrorInfo, failure["cause"]))
     if "questions" in failure:
         questions = parse(list[errors.Question], failure["questions"])
         raise errors.ResumeUnsafe(failure["message"], failure["workflow_id"], questions)
@@ -70,7 +72,21 @@ def _check_json(name: str, value: object) -> None:
 
 
 def parse(view: type[T], json: Any) -> T:
-    return _adapter(view).validate_python(json)  # type: ignore[no-any-return,arg-type]
+    parsed: T = _adapter(view).validate_python(json)  # type: ignore[arg-type]
+    _untag_errors(parsed)
+    return parsed
+
+
+def _untag_errors(view: object) -> None:
+    """An error's `data` is tagged JSON on the wire, and plain values in a client."""
+    if isinstance(view, errors.ErrorInfo):
+        view.data.update(untag(view.data))
+    elif dataclasses.is_dataclass(view):
+        for member in vars(view).values():
+            _untag_errors(member)
+    elif isinstance(view, list) and view and dataclasses.is_dataclass(view[0]):
+        for member in view:
+            _untag_errors(member)
 
 
 @functools.cache
