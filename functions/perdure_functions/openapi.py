@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from perdure.errors import ErrorInfo
+from perdure.errors import ErrorInfo, Question
 from perdure.operations.registry import OPERATIONS
 from perdure_functions.routes import (
     FULL_ID,
@@ -38,11 +38,17 @@ _ABOUT = (
 
 @dataclass(frozen=True)
 class Error:
-    """`type` names the error. `cause` is the workflow's own exception, if that is what failed."""
+    """`type` names the error. `cause` is the workflow's own exception, if that is what failed.
+
+    A `ResumeUnsafe` has the last three: the steps of that workflow which need a decision, and why.
+    """
 
     type: str
     message: str
     cause: ErrorInfo | None = None
+    workflow_id: str | None = None
+    steps: list[int] | None = None
+    questions: list[Question] | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -126,9 +126,13 @@ class Client(Starter):
         error: str | BaseException | None = None,
         event_id: str | None = None,
         key: str | None = None,
+        even_if_failed: bool = False,
     ) -> None:
-        """By workflow and name, or by `event_id` alone. A repeated `key` is delivered once."""
-        self.call("send_event", **wire.event(id, name, value, error, event_id, key))
+        """By workflow and name, or by `event_id` alone. A repeated `key` is delivered once.
+
+        With `even_if_failed`, a failed workflow keeps the event for its resume.
+        """
+        self.call("send_event", **wire.event(id, name, value, error, event_id, key, even_if_failed))
 
     def create_event(self, id: str, name: Event[Any] | str) -> str:
         name = name.name if isinstance(name, Event) else name
@@ -137,9 +141,25 @@ class Client(Starter):
     def cancel(self, id: str, graceful: bool = False) -> None:
         self.call("cancel", id=id, graceful=graceful)
 
-    def resume(self, id: str, force: bool = False, dry_run: bool = False) -> ResumePlan:
-        """Continue a failed or canceled workflow on today's code, rerunning only what failed."""
-        return parse(ResumePlan, self.call("resume", id=id, force=force, dry_run=dry_run))
+    def resume(
+        self,
+        id: str,
+        force: bool = False,
+        dry_run: bool = False,
+        *,
+        keep: Iterable[int] = (),
+        rerun: Iterable[int] | Literal["failed"] = (),
+        results: Mapping[int, Any] | None = None,
+    ) -> ResumePlan:
+        """Continue a failed or canceled workflow on today's code, rerunning only what failed.
+
+        The steps in `keep` stand. Those in `rerun` are forgotten, and run again when the code asks.
+        `results` gives values to failed steps, which then do not run. Where a step is in doubt,
+        this raises `ResumeUnsafe`: `keep` or `rerun` answers, and `force` forgets them all.
+        """
+        choices = wire.choices(keep, rerun, results)
+        plan = self.call("resume", id=id, force=force, dry_run=dry_run, **choices)
+        return parse(ResumePlan, plan)
 
     def restart(
         self, id: str, from_step: int | Target | None = None, start_async: bool = False

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictInt
 
@@ -19,7 +20,7 @@ from perdure.errors import InvalidRequest, Unavailable
 from perdure.model.choices import Choices
 from perdure.model.options import Options
 from perdure.model.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
-from perdure.operations.parameters import Name, StepReference
+from perdure.operations.parameters import Name, StepKey, StepNumber, StepReference
 from perdure.sdk.views import ResumePlan, Started
 from perdure.store.calling import PermanentAwsError
 
@@ -84,9 +85,13 @@ def send_event(
     error: str | None = None,
     event_id: Name | None = None,
     key: Name | None = None,
+    even_if_failed: bool = False,
 ) -> None:
-    """Send a value or an error, by workflow and name or by `event_id` alone."""
-    events.send(engine, requests.sending(id, name, value, error, event_id, key))
+    """Send a value or an error, by workflow and name or by `event_id` alone.
+
+    With `even_if_failed`, a failed workflow keeps the event for its resume.
+    """
+    events.send(engine, requests.sending(id, name, value, error, event_id, key, even_if_failed))
 
 
 def create_event(engine: Engine, id: Name, name: Name) -> str:
@@ -99,9 +104,24 @@ def cancel(engine: Engine, id: Name, graceful: bool = False) -> None:
     canceling.cancel(engine, id, graceful)
 
 
-def resume(engine: Engine, id: Name, force: bool = False, dry_run: bool = False) -> ResumePlan:
-    """Continue a failed or canceled workflow, rerunning only what failed."""
-    return resuming.resume(engine, id, Choices(force), dry_run)
+def resume(
+    engine: Engine,
+    id: Name,
+    force: bool = False,
+    dry_run: bool = False,
+    keep: Sequence[StepNumber] = (),
+    rerun: Sequence[StepNumber] | Literal["failed"] = (),
+    results: dict[StepKey, Any] | None = None,
+) -> ResumePlan:
+    """Continue a failed or canceled workflow, rerunning only what failed, or answer its question.
+
+    The steps in `keep` stand. Those in `rerun` are forgotten, and run again when the code asks.
+    `results` gives values to failed steps, by number. `force` forgets every step in doubt.
+    """
+    given = {int(number): value for number, value in (results or {}).items()}
+    requests.inbound(list(given.values()), "The results")
+    again = rerun if rerun == "failed" else sorted(set(rerun))
+    return resuming.resume(engine, id, Choices(force, sorted(set(keep)), again, given), dry_run)
 
 
 def restart(
@@ -119,7 +139,10 @@ def fork(
 
 
 def cleanup(engine: Engine, id: Name, force: bool = False) -> bool:
-    """Delete a workflow and its children. False if it is unknown, or unfinished without `force`."""
+    """Delete a workflow and its children. False if it is unknown, or unfinished without `force`.
+
+    Without `force`, a child that still runs is canceled gracefully, and goes when it finishes.
+    """
     return delete.cleanup(engine, id, force)
 
 

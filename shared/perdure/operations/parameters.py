@@ -21,7 +21,9 @@ Name = Annotated[
 ]
 Limit = Annotated[StrictInt, Field(ge=1, le=MAX_PAGE)]
 Order = Literal["asc", "desc"]
-StepReference = Annotated[StrictInt, Field(ge=0)] | Name
+StepNumber = Annotated[StrictInt, Field(ge=0)]
+StepKey = Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,17})$")]  # a number, as a JSON key
+StepReference = StepNumber | Name
 
 
 def cursor_at(position: str, *listing: object) -> str:

@@ -32,6 +32,7 @@ class WaitReason(StrEnum):
     NEXT_TURN = "next_turn"  # it is due, and goes on by itself
     STEPS = "steps"  # each of `in_progress` has its own reason
     NOTHING_DURABLE = "nothing_durable"  # only a cancel can end it
+    ANSWER = "answer"  # a resume has met a step in doubt, and needs `keep` or `rerun`
     # Of either.
     START_TIME = "start_time"
     DEPLOY = "deploy"  # of code that matches the workflow's journal, or that has the step
@@ -173,7 +174,11 @@ class HistoryEntry:
 
 @dataclass(frozen=True)
 class Completion:
-    """What `on_complete` is given. `result` has the type that the workflow declares."""
+    """What `on_complete` is given. `result` has the type that the workflow declares.
+
+    `step_state` is for a step that was started on its own. A cancel does not stop an attempt that
+    is running, so the run can be canceled and the step completed, with its `result`.
+    """
 
     workflow_id: str
     state: State
@@ -182,6 +187,7 @@ class Completion:
     context: Any = None
     workflow: str = ""
     generation: int = 0
+    step_state: StepState | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

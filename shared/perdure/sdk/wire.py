@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -62,6 +62,7 @@ def event(
     error: str | BaseException | None,
     event_id: str | None,
     key: str | None,
+    even_if_failed: bool = False,
 ) -> dict[str, Any]:
     what = "The event's value"
     if isinstance(name, Event) and name.type is not Any and error is None:
@@ -71,11 +72,45 @@ def event(
     text = None if error is None else str(error)
     check_size(len(text or ""), MAX_INBOUND_BYTES, "The event's error")
     name = name.name if isinstance(name, Event) else name
-    return {"id": id, "name": name, "value": value, "error": text, "event_id": event_id, "key": key}
+    sent = {"id": id, "name": name, "value": value, "error": text, "event_id": event_id, "key": key}
+    return sent | _in_use(even_if_failed=even_if_failed)
+
+
+def choices(
+    keep: Iterable[int], rerun: Iterable[int] | str, results: Mapping[int, Any] | None
+) -> dict[str, Any]:
+    """The operator's choices for a resume."""
+    if not isinstance(results, Mapping | None):
+        raise InvalidRequest(f"results maps step numbers to values; {results!r:.80} does not.")
+    given = results or {}
+    return _in_use(
+        keep=_numbers(keep, "keep"),
+        rerun=rerun
+        if isinstance(rerun, str) and rerun == "failed"
+        else _numbers(rerun, "rerun", ', or "failed"'),
+        results={
+            str(number): _value(given[number], f"The result for step {number}")
+            for number in _numbers(given, "results")
+        },
+    )
 
 
 def moment(time: datetime, what: str) -> str:
     return to_datetime(instant(time, what)).isoformat()
+
+
+def _in_use(**parameters: Any) -> dict[str, Any]:
+    """A deployment of an earlier release refuses a parameter that it does not know."""
+    return {name: value for name, value in parameters.items() if value}
+
+
+def _numbers(given: object, what: str, otherwise: str = "") -> list[int]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise InvalidRequest(f"{what} is a list of step numbers{otherwise}; not {given!r:.80}.")
+    numbers = list(given)
+    if wrong := [each for each in numbers if type(each) is not int or each < 0]:
+        raise InvalidRequest(f"{what} names steps by their numbers, from 0; not {wrong[0]!r:.80}.")
+    return numbers
 
 
 def _seconds(duration: Duration, what: str) -> float:

@@ -1,7 +1,7 @@
 """Deletes workflows. Rule 9: each is marked first, for good, and its row is the last to go.
 
-Until then the row stays due, so a purge that dies or runs out of time is taken up again. When
-retention or `continue_as_new` deletes a journal, its running children first get to clean up.
+Until then the row stays due, so a purge that dies or runs out of time is taken up again. Unless a
+deletion is forced, the running children first get to clean up, and each goes when it finishes.
 """
 
 from __future__ import annotations
@@ -10,13 +10,24 @@ from collections import deque
 from functools import partial
 
 from perdure.engine.core import Effects, Engine
-from perdure.engine.lifecycle import finish, tree
+from perdure.engine.lifecycle import finish, held_hook, tree
+from perdure.errors import WorkflowStillRunning
 from perdure.model import workflow_states
 from perdure.model.clock import MINUTE, Millis
-from perdure.model.keys import ONLY_SLOT, RETIRED_SCOPE
+from perdure.model.keys import LAST_NUMBER, ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Purge, Wake
-from perdure.model.records import DELETING, DRAFT, FINISHED, State, Step, Workflow
+from perdure.model.records import (
+    ACTIVE,
+    DELETING,
+    DRAFT,
+    FINISHED,
+    State,
+    Step,
+    StepState,
+    Workflow,
+)
 from perdure.model.side_records import BufferedEvent, RetiredRun
+from perdure.model.workflow_states import state_fence
 from perdure.model.writes import Delete, Update, Write
 from perdure.replay.endings import Canceled
 from perdure.store.database import batches
@@ -32,7 +43,11 @@ def cleanup(engine: Engine, id: str, force: bool) -> bool:
             return workflow
         if workflow.state == DRAFT or not (force or workflow.state in FINISHED):
             return None
-        _mark_deleting(engine, workflow, tell_parent=True)
+        if not force and workflow.state == State.FAILED:
+            _check_no_child_compensates(engine, workflow)
+        if (hook := held_hook.find(engine, workflow)) is not None:
+            held_hook.release(engine, hook)  # while the step that it asks about is still there
+        _mark_deleting(engine, workflow, tell_parent=True, expired=not force)
         return workflow
 
     if (marked := engine.retry_on_conflict(f"clean up workflow {id}", attempt)) is not None:
@@ -43,6 +58,8 @@ def cleanup(engine: Engine, id: str, force: bool) -> bool:
 def delete_if_due(engine: Engine, workflow: Workflow) -> None:
     """For a workflow whose retention has run out, an abandoned draft, or a stalled deletion."""
     if workflow.due_at is not None and workflow.due_at <= engine.clock.now():
+        if held_hook.find(engine, workflow) is not None:
+            return  # the hook has yet to read the journal, and the row stays due
         if workflow.state != DELETING:
             _mark_deleting(engine, workflow, expired=True)
         engine.send([Purge(workflow.id)])
@@ -85,6 +102,29 @@ def purge_retired(engine: Engine, retired: RetiredRun) -> bool:
     return is_done
 
 
+def _check_no_child_compensates(engine: Engine, failed: Workflow) -> None:
+    """A failed run's children run on. A cancel would cut one short in its own `except` block."""
+    parents = [failed] if failed.has_children else []
+    while parents and engine.has_time():
+        parent = parents.pop()
+        for step in tree.steps_with_children(engine, parent.run, parent.issued):
+            child = None if step.state == StepState.COMPLETED else tree.child_of(engine, step)
+            if child is None or child.cancel_requested:
+                continue
+            if child.has_children:
+                parents.append(child)
+            if child.state in ACTIVE and _is_compensating(engine, child):
+                raise WorkflowStillRunning(
+                    f"Workflow {failed.id!r} was not deleted: the child {child.id!r} is still "
+                    "handling a failure. Wait for it to finish, or clean up with force."
+                )
+
+
+def _is_compensating(engine: Engine, workflow: Workflow) -> bool:
+    steps = engine.db.query(Step, workflow.run, (workflow.oldest_open, LAST_NUMBER))
+    return any(step.handling and step.withdrawn is None for step in steps)
+
+
 def _mark_deleting(
     engine: Engine,
     workflow: Workflow,
@@ -109,6 +149,10 @@ def _mark_child_deleting(
     if expired and child.state == State.RUNNING and child.began_at is not None:
         engine.db.write(workflow_states.orphan(child, engine.clock.now()))
         engine.send([Wake(child.id)])
+        return None
+    if expired and child.state == State.BLOCKED and child.cancel_requested:
+        # It cleans up after a deploy. A turn that is under way must not miss the retention.
+        engine.db.write(Update(child, {"retention": 0}, {"turn": 1}, state_fence(child)))
         return None
     _mark_deleting(engine, child, *fences, expired=expired)
     return child

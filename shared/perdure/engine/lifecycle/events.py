@@ -8,9 +8,10 @@ from typing import NamedTuple
 from perdure.engine.core import Engine
 from perdure.errors import EventClosed, EventNotFound, Unavailable, WorkflowNotRunning
 from perdure.model import workflow_states
+from perdure.model.clock import Millis
 from perdure.model.keys import DEDUP_PREFIX, TOKEN_PREFIX, event_slot
 from perdure.model.messages import Wake
-from perdure.model.records import FINISHED, Workflow
+from perdure.model.records import FINISHED, State, Workflow
 from perdure.model.side_records import BufferedEvent, DedupKey, EventToken
 from perdure.model.workflow_states import inbox_fence
 from perdure.model.writes import Check, Create, Update, Write
@@ -26,6 +27,7 @@ class Sending(NamedTuple):
     value: bytes | None = None
     error: bytes | None = None
     key: str | None = None
+    even_if_failed: bool = False
 
 
 def new_token(engine: Engine, workflow: Workflow, name: str) -> tuple[str, EventToken]:
@@ -116,7 +118,9 @@ class EventBatch:
             return None
         if token is not None and (token.number is not None or token[:2] in self._used):
             raise EventClosed(f"Event {event_id!r} has been sent already.")
-        self._targets[id] = _accepting(workflow)
+        is_kept = sending.even_if_failed and workflow.state == State.FAILED
+        way_out = " With even_if_failed, it keeps the event for its resume."
+        self._targets[id] = workflow if is_kept else _accepting(workflow, way_out)
         number = workflow.events_sent + self._counts.get(id, 0)
         value, error = (
             None if data is None else engine.payloads.pack(data, workflow.inbox, id)
@@ -136,23 +140,32 @@ class EventBatch:
 
     def writes(self) -> list[Write]:
         now = self._engine.clock.now()
-        wakes: list[Write] = [
-            workflow_states.receive_events(workflow, self._counts[workflow.id], now)
-            for workflow in self._woken()
-        ]
-        return wakes + self._writes
+        counts = [_count(each, self._counts[each.id], now) for each in self._stored()]
+        return [*counts, *self._writes]
 
     def messages(self) -> list[Wake]:
-        return [Wake(workflow.id) for workflow in self._woken()]
+        return [Wake(each.id) for each in self._stored() if each.state != State.FAILED]
 
-    def _woken(self) -> list[Workflow]:
+    def _stored(self) -> list[Workflow]:
         return [self._targets[id] for id in self._counts if id not in self._uncreated]
 
 
-def _accepting(workflow: Workflow) -> Workflow:
+def _count(workflow: Workflow, count: int, now: Millis) -> Update:
+    """A failed workflow is not woken: it is due only when its retention runs out.
+
+    If a resume or a cleanup comes first, the state has changed, and the sender reads it again.
+    """
+    if workflow.state != State.FAILED:
+        return workflow_states.receive_events(workflow, count, now)
+    expect = {"inbox": workflow.inbox, "state": State.FAILED, "events_sent": workflow.events_sent}
+    return Update(workflow, add={"events_sent": count}, expect=expect)
+
+
+def _accepting(workflow: Workflow, if_failed: str = "") -> Workflow:
     if workflow.state in FINISHED:
         raise WorkflowNotRunning(
             f"Workflow {workflow.id!r} takes no more events: its state is {workflow.state}."
+            + (if_failed if workflow.state == State.FAILED else "")
         )
     return workflow
 

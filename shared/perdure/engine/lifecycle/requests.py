@@ -79,6 +79,7 @@ def sending(
     error: str | None = None,
     event_id: str | None = None,
     key: str | None = None,
+    even_if_failed: bool = False,
 ) -> Sending:
     if event_id is None and (id is None or name is None):
         raise InvalidRequest("An event needs a workflow's id and a name, or an event_id.")
@@ -87,10 +88,11 @@ def sending(
     for what, text in {"id": id, "name": name, "event_id": event_id, "key": key}.items():
         if text is not None:
             check_name(text, what)
+    addressed = Sending(id, name, event_id, key=key, even_if_failed=even_if_failed)
     if error is None:
-        return Sending(id, name, event_id, value=inbound(value, "The event's value"), key=key)
+        return addressed._replace(value=inbound(value, "The event's value"))
     check_size(len(error), MAX_INBOUND_BYTES, "The event's error")
-    return Sending(id, name, event_id, error=failures.capture(EventError(error)), key=key)
+    return addressed._replace(error=failures.capture(EventError(error)))
 
 
 def _check_hook(definition: Definition) -> None:
