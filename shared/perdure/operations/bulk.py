@@ -70,9 +70,13 @@ def cancel_all(
             cancel.cancel(engine, row.id, graceful)
 
     def follows_parent(row: Workflow) -> bool:
+        if row.parent_id is None:
+            return False
+        if (parent := engine.db.get(Workflow, row.parent_id)) is None:
+            # It is an orphan, or else the transaction that creates them both is half visible.
+            return row.retention != 0
         # The children of a failed workflow run on, and no cancel of it can reach them.
-        parent = None if row.parent_id is None else engine.db.get(Workflow, row.parent_id)
-        return parent is not None and parent.state != State.FAILED
+        return parent.state != State.FAILED
 
     unfinished = [each for each in State if each not in FINISHED]
     job = _Job("canceled", unfinished, unfinished, act, follows_parent)

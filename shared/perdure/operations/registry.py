@@ -13,10 +13,18 @@ from typing import Any, get_type_hints
 import pydantic
 
 from perdure.engine.core import Engine
-from perdure.errors import InvalidRequest, PerdureError, ResumeUnsafe, Unavailable, WorkflowFailed
+from perdure.errors import (
+    ErrorInfo,
+    InvalidRequest,
+    PerdureError,
+    ResumeUnsafe,
+    Unavailable,
+    WorkflowFailed,
+)
 from perdure.operations import bulk, control, inspection
 from perdure.sdk.views import OMIT_EMPTY
 from perdure.store.calling import Conflict, PermanentAwsError
+from perdure.values.tagged import tag
 
 
 class Operation:
@@ -121,6 +129,8 @@ def _to_json(value: Any) -> Any:
         return value.value
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, ErrorInfo):
+        return {**vars(value), "data": tag(value.data, "The error's data")}
     if dataclasses.is_dataclass(value):
         return {
             each.name: _to_json(member)

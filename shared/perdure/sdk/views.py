@@ -78,6 +78,8 @@ class StepInfo:
     until: datetime | None
     progress: Value
     reason: WaitReason | None = None
+    # Values that could not be read, and so are None here: the field's name, and the cause.
+    unreadable: dict[str, str] = field(default_factory=dict, metadata=OMIT_EMPTY)
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class Status:
     finished_at: datetime | None
     parent_id: str | None
     reason: WaitReason | None = None
+    unreadable: dict[str, str] = field(default_factory=dict, metadata=OMIT_EMPTY)  # as a step's
 
 
 @dataclass(frozen=True)
