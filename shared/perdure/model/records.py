@@ -88,6 +88,8 @@ class Workflow(NamedTuple):
     due_at: Millis | None = None
     patrol_at: Millis | None = None  # when a turn next looks for lost steps
     alarm_at: Millis | None = None  # the time that a delayed message has been sent for
+    tries: int = 0  # overdue turns that were begun since the last commit: see `model.tries`
+    tried_at: Millis = 0
     cancel_requested: bool = False
     rewinding: bool = False
     finishes: int = 0  # how often it has been rewound after finishing
@@ -97,7 +99,7 @@ class Workflow(NamedTuple):
     fatal: Payload | None = None  # the numbers of the steps that the error leads to
     unwanted: Payload | None = None  # the numbers of the children withdrawn as it failed
     retention: Millis | None = None
-    expired: bool = False  # nobody asked for its deletion, so its children may clean up first
+    expired: bool = False  # its deletion was not forced, so its children may clean up first
     parent_id: str | None = None
     parent_run: str | None = None
     parent_step: int = 0
