@@ -85,6 +85,14 @@ soak: $(READY)
 guards: $(READY)
 	$(OFFLINE) $(BIN)/python -m tests.simulation.guards $(RULES)
 
+.PHONY: differential
+
+# TRACE=n prints one seed's source and story. AGAINST=dir tests the engine of another checkout.
+differential: $(READY)
+	$(OFFLINE) $(if $(AGAINST),PYTHONPATH="$(AGAINST)/shared:$(AGAINST)/functions") \
+		$(BIN)/python -m tests.differential.run --jobs $(JOBS) \
+		$(if $(TRACE),--trace $(TRACE),--seeds $(SEEDS))
+
 .PHONY: bench
 
 # The peers pin their own dependencies too.
