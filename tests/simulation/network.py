@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 from botocore.exceptions import ClientError, ReadTimeoutError
 
-from perdure.store.calling import ATTEMPTS
 from tests.infra import permissions
 from tests.simulation.backend import TRANSACTION, cancellation, refusal
 from tests.simulation.faults import Fault
@@ -104,7 +103,7 @@ class Network:
                 perform()
 
         if fault is Fault.OUTAGE:
-            process.failures_left = ATTEMPTS * world.rng.choice([1, 1, 2, 6]) - 1
+            process.failures_left = 8 * world.rng.choice([1, 1, 2, 6]) - 1
             fault = world.rng.choice([Fault.ERROR_BEFORE, Fault.ERROR_AFTER])
         if fault in (Fault.DEATH_AFTER, Fault.ERROR_AFTER):
             unseen()

@@ -6,27 +6,31 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, TypeVar
 
 from perdure.engine.cache import Cache
 from perdure.engine.pools import Pools
-from perdure.errors import Unavailable, WorkflowNotFound
+from perdure.errors import InvalidValue, Unavailable, WorkflowNotFound
 from perdure.model import schedule
-from perdure.model.clock import SECOND, Millis
+from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.messages import Delayed, Message
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import Workflow
 from perdure.model.telemetry import Telemetry
 from perdure.model.writes import Update, Write
 from perdure.sdk.app import App
-from perdure.store.calling import Conflict, WriteConflict
+from perdure.store.calling import Conflict, PayloadMissing, WriteConflict
+from perdure.store.patience import BRIEF, patience
 from perdure.store.root import Store
 
 T = TypeVar("T")
 
 # Long work stops this far from Lambda's deadline, and hands the rest to a message.
 _RESERVE = 10 * SECOND
-_TRIES = 25
+_LONGEST_CONTEST = 2 * MINUTE
+
+RESTORE = "Perdure did not delete it: look for a lifecycle rule, and restore it if you can."
 
 
 @dataclass
@@ -54,20 +58,25 @@ class Engine:
         self.cache: Cache[Any] = Cache()
         self.pools = Pools(app, store)
         self.release_stamp = schedule.release_stamp(store.deployment.release)
-        self._deadline: Millis = 0
+        self._began: Millis = 0
 
     def begin(self, remaining: Millis) -> None:
         """Start an invocation that has this long to live."""
-        self._deadline = self.clock.now() + remaining
+        self._began = self.clock.now()
+        self.store.caller.deadline = self._began + remaining
         self.store.caller.unanswered = 0
         self.payloads.unsettled.clear()
 
     def use_log_level(self, pool: str = DEFAULT_POOL) -> None:
-        with contextlib.suppress(Unavailable):  # the level is no reason to turn work away
+        with patience(BRIEF), contextlib.suppress(Unavailable):  # no reason to turn work away
             self.telemetry.set_level(self.pools.log_level(pool))
 
     def has_time(self, needed: Millis = _RESERVE) -> bool:
-        return self.clock.now() + needed <= self._deadline
+        return self.clock.now() + needed <= self.store.caller.deadline
+
+    def is_fresh(self) -> bool:
+        """Whether the invocation has only just begun, so that no other would have more time."""
+        return self.clock.now() < self._began + _RESERVE
 
     def token(self, bits: int = 64) -> str:
         """A random name."""
@@ -75,14 +84,18 @@ class Engine:
 
     def retry_on_conflict(self, what: str, act: Callable[[], T]) -> T:
         """Read, decide and write, over again for as long as another writer gets in the way."""
-        for attempt in range(_TRIES):
-            self.store.caller.pause(max(attempt - 1, 0))
+        tries, missing = self.store.caller.tries(_LONGEST_CONTEST), set()
+        for _ in chain([0], tries):  # there is no pause before the second
             try:
                 return act()
             except Conflict as error:
-                reason = str(error)
-            self.telemetry.log(logging.DEBUG, "trying again", what=what, reason=reason)
-        raise Unavailable(f"Could not {what}, since others kept changing it. {reason}")
+                conflict = error
+            if isinstance(conflict, PayloadMissing):
+                if str(conflict) in missing:  # the row still points to it, so this was no race
+                    raise InvalidValue(f"{conflict} {RESTORE}") from conflict
+                missing.add(str(conflict))
+            self.telemetry.log(logging.DEBUG, "trying again", what=what, reason=str(conflict))
+        raise Unavailable(f"Could not {what}, however often it was tried. {conflict}") from conflict
 
     def send(self, outgoing: Iterable[Message | Delayed]) -> None:
         for problem in self.store.queues.send(outgoing):
@@ -95,14 +108,15 @@ class Engine:
             raise WorkflowNotFound(f"No workflow has the id {id!r}.")
         return workflow
 
-    def change(self, update: Update, *extra: Write) -> None:
+    def change(self, update: Update, *extra: Write, stale_after: Millis | None = None) -> None:
         """Update a workflow's row along with other writes, or raise `WriteConflict`.
 
         The row gets a random `writer`, which tells whether a try that got no answer was written.
         """
         writer = self.token(48)
+        signed = update._replace(set={**update.set, "writer": writer})
         try:
-            self.db.write(update._replace(set={**update.set, "writer": writer}), *extra)
+            self.db.write(signed, *extra, stale_after=stale_after)
         except WriteConflict as conflict:
             current = self.db.get(Workflow, update.row.id) if conflict.uncertain else None
             if current is None or current.writer != writer:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import binascii
+import contextvars
 import json
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import boto3
 from botocore.config import Config
+
+T = TypeVar("T")
+
+SIDE_BY_SIDE = 32  # calls at once, to one service
 
 # The store retries for itself: it must know when a write may already have happened.
 CLIENT_CONFIG = Config(
@@ -17,7 +23,7 @@ CLIENT_CONFIG = Config(
     connect_timeout=3,
     read_timeout=10,
     parameter_validation=False,
-    max_pool_connections=32,
+    max_pool_connections=SIDE_BY_SIDE,
 )
 
 
@@ -43,6 +49,12 @@ class Aws:
                 if self._on_client is not None:
                     self._on_client(client)
             return self._clients[service]
+
+    def side_by_side(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+        """Make the calls at once. No thread outlives them, since Lambda would freeze it."""
+        with ThreadPoolExecutor(SIDE_BY_SIDE) as threads:
+            futures = [threads.submit(contextvars.copy_context().run, call) for call in calls]
+        return [future.result() for future in futures]
 
 
 def _take_items(

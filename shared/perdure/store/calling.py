@@ -3,39 +3,20 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from botocore.exceptions import ClientError, HTTPClientError, IncompleteReadError
-from botocore.exceptions import ConnectionError as ConnectionFailure
+from botocore.exceptions import ClientError
 
 from perdure.errors import Unavailable
-from perdure.model.clock import SECOND, Clock
+from perdure.model.clock import SECOND, Clock, Millis
+from perdure.store import faults, patience
 from perdure.store.aws import Aws
 
 T = TypeVar("T")
 
-ATTEMPTS = 8
-_FIRST_PAUSE = 20
-
-# Refusals that did nothing, and that boto3 would not all retry.
-_PASSING = frozenset(
-    {
-        "ProvisionedThroughputExceededException",
-        "RequestLimitExceeded",
-        "RequestThrottled",
-        "ResourceInUseException",
-        "SlowDown",
-        "Throttling",
-        "ThrottlingException",
-        "TooManyRequestsException",
-        "TransactionConflictException",
-        "TransactionInProgressException",
-    }
-)
-_PASSING_REASONS = frozenset(
-    {"None", "TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"}
-)
+# Retries stop this far from Lambda's deadline, which leaves time to say what went wrong.
+_LAST_MOMENT = 3 * SECOND
 
 
 class Conflict(Exception):
@@ -74,42 +55,57 @@ class PayloadMissing(Conflict):
     """A row points to an S3 object that is gone, as when the row has been deleted since."""
 
 
+class Throttled(Conflict):
+    """A write kept being refused, and has not happened. What it would say is getting old."""
+
+
 class Caller:
     def __init__(self, aws: Aws, clock: Clock, entropy: random.Random) -> None:
         self.aws = aws
         self.clock = clock
         self.entropy = entropy
+        self.deadline: Millis = 0  # of the invocation
         self.unanswered = 0
         self.throttled = 0
+        self.throttled_at: Millis = 0
+        self.troubled_at: Millis = 0  # when a call was last throttled or got no answer
 
     def call(self, service: str, operation: str, /, **request: Any) -> Any:
         method = getattr(self.aws.client(service), operation)
         return self.retrying(lambda: method(**request), f"{service} {operation}")
 
-    def retrying(self, act: Callable[[], T], what: str) -> T:
+    def retrying(self, act: Callable[[], T], what: str, stale_after: Millis | None = None) -> T:
+        """Raises `Throttled` after `stale_after`, but only if no try can have taken effect."""
         uncertain = False
-        for attempt in range(ATTEMPTS):
-            self.pause(attempt)
+        for waited in self.tries():
             try:
                 return act()
-            except (ClientError, ConnectionFailure, HTTPClientError, IncompleteReadError) as error:
+            except (ClientError, *faults.BROKEN_CONNECTION) as error:
                 failure = error
-            if _is_unanswered(failure):
+            if isinstance(failure, ClientError) and not faults.is_passing(failure):
+                if failed := faults.failed_conditions(failure):
+                    raise WriteConflict(failed, uncertain) from None
+                raise PermanentAwsError(faults.code(failure), str(failure)) from failure
+            if faults.is_unanswered(failure):
                 uncertain = True
                 self.unanswered += 1
-            elif _is_refused_for_now(failure):
+                self.troubled_at = self.clock.now()
+            elif faults.is_throttled(failure):
                 self.throttled += 1
-            else:
-                assert isinstance(failure, ClientError)
-                if failed := _failed_conditions(failure):
-                    raise WriteConflict(failed, uncertain) from None
-                raise PermanentAwsError(_code(failure), str(failure)) from failure
-        raise Unavailable(f"{what} failed {ATTEMPTS} times: {failure}") from failure
+                self.throttled_at = self.troubled_at = self.clock.now()
+                if not uncertain and stale_after is not None and waited >= stale_after:
+                    raise Throttled(f"{what} is being throttled.")
+        raise Unavailable(f"{what} failed for {waited / SECOND:.0f} s: {failure}") from failure
+
+    def tries(self, at_most: Millis = patience.TO_THE_END) -> Iterator[Millis]:
+        """One item for each try, with a pause between them, for as long as patience lasts."""
+        left = max(self.deadline - _LAST_MOMENT - self.clock.now(), patience.BRIEF)
+        return patience.backoff(self.clock, self.entropy, min(patience.current(), left, at_most))
 
     def pause(self, attempt: int) -> None:
         """Back off before any attempt but the first."""
         if attempt:
-            ceiling = min(_FIRST_PAUSE << min(attempt, 10), SECOND)
+            ceiling = min(20 << min(attempt, 10), SECOND)
             self.clock.sleep(self.entropy.randint(ceiling // 4, ceiling))
 
 
@@ -118,36 +114,8 @@ def is_infrastructure_fault(error: BaseException | None) -> bool:
     for _ in range(10):
         if error is None:
             break
-        if isinstance(error, Unavailable) or _is_unanswered(error) or _is_refused_for_now(error):
+        if isinstance(error, Unavailable) or faults.is_passing(error):
             return True
         cause = error.__cause__ or getattr(error, "cause", None)  # PynamoDB's own attribute
         error = cause if isinstance(cause, BaseException) else None
     return False
-
-
-def _code(error: ClientError) -> str:
-    return str(error.response.get("Error", {}).get("Code"))
-
-
-def _reasons(error: ClientError) -> list[str]:
-    reasons: Any = error.response.get("CancellationReasons", ())
-    return [str((reason or {}).get("Code")) for reason in reasons]
-
-
-def _is_unanswered(error: BaseException) -> bool:
-    if isinstance(error, ClientError):
-        return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500
-    return isinstance(error, ConnectionFailure | HTTPClientError | IncompleteReadError)
-
-
-def _is_refused_for_now(error: BaseException) -> bool:
-    if not isinstance(error, ClientError):
-        return False
-    reasons = _reasons(error)
-    return _code(error) in _PASSING or (bool(reasons) and _PASSING_REASONS.issuperset(reasons))
-
-
-def _failed_conditions(error: ClientError) -> list[int]:
-    if _code(error) == "ConditionalCheckFailedException":
-        return [0]
-    return [at for at, code in enumerate(_reasons(error)) if code == "ConditionalCheckFailed"]

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
 from operator import and_
 from typing import Any, TypeVar
 
 from perdure.errors import Unavailable
+from perdure.model.clock import Millis
 from perdure.model.order_log import LogPage
 from perdure.model.records import RunInput, Step
 from perdure.model.side_records import PlanRow
 from perdure.model.topology import Deployment
 from perdure.model.writes import Check, Fields, Foreign, RowKey, Update, Write
 from perdure.store import expressions
-from perdure.store.calling import ATTEMPTS, Caller, WriteConflict
+from perdure.store.calling import Caller, WriteConflict
 from perdure.store.models import SHAPES, Item, journal_row
 
 R = TypeVar("R", bound=tuple[Any, ...])
@@ -78,15 +79,19 @@ class Database:
         for item in self._items(kind, partition):
             yield RowKey(kind, (partition, item["slot"]["S"]))
 
-    def write(self, *changes: Write) -> None:
-        """Make all the changes or none. Raises `WriteConflict` if a condition fails."""
+    def write(self, *changes: Write, stale_after: Millis | None = None) -> None:
+        """Make all the changes or none. Raises `WriteConflict` if a condition fails.
+
+        With `stale_after`, it raises `Throttled` once DynamoDB has refused them for that long.
+        """
         rendered = [expressions.render(change, self._deployment) for change in changes]
         if len(changes) == 1 and not isinstance(changes[0], Check | Foreign):
             action, request = rendered[0]
-            self._call(_SINGLE[action], **request)
+            self._call(_SINGLE[action], stale_after, **request)
         elif changes:
             self._call(
                 "transact_write_items",
+                stale_after,
                 TransactItems=[{action: request} for action, request in rendered],
                 ClientRequestToken=f"{self._caller.entropy.getrandbits(128):032x}",
             )
@@ -99,10 +104,12 @@ class Database:
             return False
         return True
 
-    def update(self, kind: type[R], change: Update) -> R:
+    def update(self, kind: type[R], change: Update, stale_after: Millis | None = None) -> R:
         """Make one update, and return the whole row."""
         _, request = expressions.render(change, self._deployment)
-        item = self._call("update_item", **request, ReturnValues="ALL_NEW")["Attributes"]
+        item = self._call("update_item", stale_after, **request, ReturnValues="ALL_NEW")[
+            "Attributes"
+        ]
         return SHAPES[kind].from_item(item)  # type: ignore[no-any-return]
 
     def delete_all(self, rows: Iterable[tuple[Any, ...]]) -> None:
@@ -152,14 +159,14 @@ class Database:
 
     def _until_processed(self, operation: str, request: Any, leftover: str) -> list[Any]:
         responses = []
-        fruitless = 0
+        tries = self._caller.tries()
         while request:
-            if fruitless == ATTEMPTS:
+            if next(tries, None) is None:
                 raise Unavailable(f"DynamoDB kept leaving the items of {operation} unprocessed.")
-            self._caller.pause(fruitless)
             responses.append(self._call(operation, RequestItems=request))
-            remaining = responses[-1].get(leftover)
-            fruitless = fruitless + 1 if remaining == request else 1
+            if (remaining := responses[-1].get(leftover)) != request:
+                tries = self._caller.tries()  # progress renews the patience
+                next(tries)
             request = remaining
         return responses
 
@@ -169,5 +176,6 @@ class Database:
     def _reading(self, kind: type[Any]) -> dict[str, Any]:
         return {"TableName": self._table(kind), "ConsistentRead": True}
 
-    def _call(self, operation: str, **request: Any) -> Any:
-        return self._caller.call("dynamodb", operation, **request)
+    def _call(self, operation: str, stale_after: Millis | None = None, /, **request: Any) -> Any:
+        act = partial(getattr(self._caller.aws.client("dynamodb"), operation), **request)
+        return self._caller.retrying(act, f"dynamodb {operation}", stale_after)

@@ -6,7 +6,8 @@ written first, so that an object whose own row never follows is found and delete
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 
 from perdure.errors import Unavailable
 from perdure.model.clock import HOUR
@@ -15,8 +16,9 @@ from perdure.model.records import Payload
 from perdure.model.side_records import PendingUpload
 from perdure.model.topology import REPLY_PREFIX
 from perdure.model.writes import Put
-from perdure.store.calling import ATTEMPTS, Caller, PayloadMissing, PermanentAwsError
+from perdure.store.calling import Caller, PayloadMissing, PermanentAwsError
 from perdure.store.database import Database, batches
+from perdure.store.read_ahead import ReadAhead
 from perdure.values import packing
 
 # Each later write to a row pays for its arguments again; past this size S3 is cheaper.
@@ -42,6 +44,7 @@ class Payloads:
         self._caller = caller
         self._database = database
         self.unsettled: list[PendingUpload] = []
+        self._ahead: ReadAhead | None = None
 
     def pack(self, data: bytes, owner: str, workflow_id: str, limit: int = INLINE_BYTES) -> Payload:
         packed = packing.compress(data)
@@ -61,6 +64,8 @@ class Payloads:
         if not is_pointer(payload):
             return packing.expand(payload)
         key = payload[1:].decode()
+        if self._ahead is not None and (fetched := self._ahead.take(key)) is not None:
+            return packing.expand(fetched)
 
         def download() -> bytes:
             response = self._caller.aws.client("s3").get_object(Bucket=self._bucket, Key=key)
@@ -70,8 +75,20 @@ class Payloads:
             return packing.expand(self._caller.retrying(download, "s3 get_object"))
         except PermanentAwsError as error:
             if error.code == "NoSuchKey":
-                raise PayloadMissing(f"The payload {key} is gone.") from None
+                missing = f"The S3 object {key} is missing from the bucket {self._bucket}."
+                raise PayloadMissing(missing) from None
             raise
+
+    @contextmanager
+    def reading_ahead(self, payloads: Iterable[Payload | None]) -> Iterator[None]:
+        """Say what the block will load, in order, so that it can be fetched side by side."""
+        keys = [each[1:].decode() for each in payloads if each and is_pointer(each)]
+        with closing(ReadAhead(self._caller.aws, self._bucket, keys)) as ahead:
+            outer, self._ahead = self._ahead, ahead if len(keys) > 1 else None
+            try:
+                yield
+            finally:
+                self._ahead = outer
 
     def copy(self, payload: Payload | None, owner: str, workflow_id: str) -> Payload | None:
         """The same value, for a row that may outlive the one that it came from."""
@@ -101,8 +118,7 @@ class Payloads:
             self._delete_batch([{"Key": key} for key in batch])
 
     def _delete_batch(self, objects: list[dict[str, str]]) -> None:
-        for attempt in range(ATTEMPTS):
-            self._caller.pause(attempt)
+        for _ in self._caller.tries():
             listed = {"Objects": objects, "Quiet": True}
             response = self._caller.call("s3", "delete_objects", Bucket=self._bucket, Delete=listed)
             if not (errors := response.get("Errors")):

@@ -10,7 +10,7 @@ from perdure.errors import Unavailable
 from perdure.model import messages, topology
 from perdure.model.clock import SECOND, Millis
 from perdure.model.messages import MAX_DELAY, Alarm, Delayed, Message, QueueProbe, Wake, Work
-from perdure.store.calling import ATTEMPTS, Caller, PermanentAwsError
+from perdure.store.calling import Caller, PermanentAwsError
 from perdure.store.database import batches
 
 _BATCH = 10
@@ -22,18 +22,18 @@ class Queues:
         self._caller = caller
 
     def send(self, outgoing: Iterable[Message | Delayed]) -> list[str]:
-        """Returns the reason for each batch that could not be sent whole."""
+        """Returns the reason for each queue that did not take all of its messages."""
         by_queue: dict[str, list[dict[str, Any]]] = {}
         for each in outgoing:
             message, delay = each if isinstance(each, Delayed) else (each, 0)
             by_queue.setdefault(_queue_of(message), []).append(self._entry(message, delay))
         problems = []
         for queue, entries in by_queue.items():
-            for batch in batches(entries, _BATCH):
-                try:
+            try:
+                for batch in batches(entries, _BATCH):
                     self._send_batch(queue, batch)
-                except (Unavailable, PermanentAwsError) as error:
-                    problems.append(f"{queue}: {error}")
+            except (Unavailable, PermanentAwsError) as error:
+                problems.append(f"{queue}: {error}")
         return problems
 
     def _entry(self, message: Message, delay: Millis) -> dict[str, Any]:
@@ -50,16 +50,15 @@ class Queues:
 
     def _send_batch(self, queue: str, batch: list[dict[str, Any]]) -> None:
         entries = [{**entry, "Id": str(index)} for index, entry in enumerate(batch)]
-        for attempt in range(ATTEMPTS):
-            self._caller.pause(attempt)
+        for _ in self._caller.tries():
             response = self._caller.call(
                 "sqs", "send_message_batch", QueueUrl=self._url_prefix + queue, Entries=entries
             )
-            failed = {entry["Id"] for entry in response.get("Failed", ())}
+            failed = {entry["Id"]: entry.get("Code") for entry in response.get("Failed", ())}
             entries = [entry for entry in entries if entry["Id"] in failed]
             if not entries:
                 return
-        raise Unavailable(f"SQS kept refusing {len(entries)} messages.")
+        raise Unavailable(f"SQS kept refusing {len(entries)} messages: {failed[entries[0]['Id']]}")
 
 
 def _queue_of(message: Message) -> str:

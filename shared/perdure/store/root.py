@@ -16,6 +16,8 @@ from perdure.store.indexes import Indexes
 from perdure.store.payloads import Payloads
 from perdure.store.queues import Queues
 
+_PASSING_ENTRY_CODES = ("InternalException", "InternalFailure", "ThrottlingException")
+
 
 class Store:
     def __init__(
@@ -35,9 +37,13 @@ class Store:
             "DetailType": topology.FINISHED_DETAIL_TYPE,
             "Detail": json.dumps({"deployment": self.deployment.name, **detail}),
         }
-        response = self.caller.call("events", "put_events", Entries=[entry])
-        if response.get("FailedEntryCount"):
-            raise Unavailable(f"EventBridge refused: {response['Entries'][0].get('ErrorCode')}")
+        for _ in self.caller.tries():
+            response = self.caller.call("events", "put_events", Entries=[entry])
+            if not response.get("FailedEntryCount"):
+                return
+            if (code := response["Entries"][0].get("ErrorCode")) not in _PASSING_ENTRY_CODES:
+                break
+        raise Unavailable(f"EventBridge refused: {code}")
 
     def align_trigger(self, queue: topology.Queue) -> None:
         """Give the queue's event source mapping the concurrency and state that `queue` has."""

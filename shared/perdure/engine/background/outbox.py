@@ -16,10 +16,15 @@ from perdure.model.records import DELETING, Workflow
 from perdure.model.side_records import FinishOutbox, PendingUpload, RetiredRun
 from perdure.model.writes import Delete
 from perdure.store import payloads
+from perdure.store.patience import BRIEF, TO_THE_END, patience
 
 
+@patience(TO_THE_END)
 def handle(engine: Engine, message: Message) -> None:
     """One message of the completion queue."""
+    if not engine.is_fresh() and not engine.has_time():  # the batch has used up the invocation
+        engine.send([message])
+        return
     match message:
         case Alarm(workflow_id=id, at=at):
             if (early := at - engine.clock.now()) > 0:
@@ -39,6 +44,7 @@ def handle(engine: Engine, message: Message) -> None:
             raise UnreadableMessage(f"{type(message).__name__} is not for the completion queue.")
 
 
+@patience(BRIEF)
 def settle_uploads(engine: Engine) -> None:
     """At the end of an invocation, if it is known what became of all its writes."""
     if not engine.store.caller.unanswered:

@@ -6,6 +6,7 @@ The same id with the same workflow and arguments is the same run, so a start is 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create, delete
@@ -19,7 +20,7 @@ from perdure.model import workflow_states
 from perdure.model.messages import Wake
 from perdure.model.options import Options
 from perdure.model.records import DELETING, FINISHED, State, Workflow
-from perdure.model.writes import Create, Write
+from perdure.model.writes import Create
 from perdure.replay.endings import Blocked, Ending, Failed
 from perdure.store.calling import Conflict, WriteConflict
 from perdure.values import failures
@@ -41,7 +42,7 @@ def start(
         new = create.from_options(engine, name, args, options)
         if options.start_async or options.create_only or new.workflow.start_at:
             on_accept()
-            _create(engine, new, new.workflow, [])
+            _create(engine, new, Commit(new.workflow))
             engine.send(new.messages())
         else:
             _FirstTurn(engine, new, on_accept).run()
@@ -88,9 +89,10 @@ def refuse_failure(name: str, ending: Ending | None, nothing: str) -> None:
         raise WorkflowFailed(f"{name} raised {info.type}: {info.message}\n{nothing}", info)
 
 
-def _create(engine: Engine, new: NewWorkflow, row: Workflow, extra: list[Write]) -> None:
+def _create(engine: Engine, new: NewWorkflow, first: Commit) -> None:
+    writes = [Create(first.workflow), Create(new.run_input), *first.effects.writes]
     try:
-        engine.db.write(Create(row), Create(new.run_input), *extra)
+        engine.db.write(*writes, stale_after=first.stale_after)
     except WriteConflict as conflict:
         existing = engine.db.get(Workflow, new.workflow.id) if conflict.uncertain else None
         if existing is None or existing.inbox != new.workflow.inbox:
@@ -125,6 +127,6 @@ class _FirstTurn(Turn):
         if self._is_stored:
             return super().write(before, prepared)
         row = prepared.workflow._replace(turn=1)
-        _create(self._engine, self._new, row, prepared.effects.writes)
+        _create(self._engine, self._new, replace(prepared, workflow=row))
         self._is_stored = True
         return row

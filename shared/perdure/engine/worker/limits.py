@@ -13,7 +13,7 @@ from functools import partial
 
 from perdure.engine.core import Engine
 from perdure.model import step_states
-from perdure.model.clock import HOUR, MINUTE, Millis, span
+from perdure.model.clock import HOUR, MINUTE, SECOND, Millis, span
 from perdure.model.keys import (
     LIMIT_ALL,
     LIMIT_PER_KEY,
@@ -28,6 +28,8 @@ from perdure.model.schedule import PATIENCE
 from perdure.model.side_records import Limiter, Waiter
 from perdure.model.writes import Create, Delete, Put, Write
 
+# A claim says when it was made, so one that is throttled for this long is made afresh.
+CLAIM_GOES_STALE = 3 * SECOND
 # How long a place is kept for a step whose message is on its way, or that waits at a later limiter.
 _CALL_LIFE = 2 * MINUTE
 _WAIT_LIFE = HOUR
@@ -208,5 +210,5 @@ def _save(engine: Engine, views: list[_View], now: Millis, *extra: Write) -> Non
             due_at=now + PATIENCE if row.waiting else max(ends),
         )
         writes.append(Put(row, unchanged) if view.is_stored else Create(row))
-    engine.db.write(*writes, *extra)
+    engine.db.write(*writes, *extra, stale_after=CLAIM_GOES_STALE)
     engine.send(alarms)

@@ -23,6 +23,7 @@ from perdure.model.messages import Delayed, Wake, Work
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import LEASE_GRACE, State, Step, StepState, Workflow
 from perdure.store.calling import WriteConflict
+from perdure.store.patience import TO_THE_END, patience
 
 # A chain gives its slot back after this long, or this many steps, so that others get their turn.
 _SLICE = 30 * SECOND
@@ -41,20 +42,25 @@ class Worker:
         self._engine = engine
         self._message = message
         self._client = client
-        self._limit = engine.pools.limit(message.pool)
+        self._limit: int | None = None
         self._slice_ends = engine.clock.now() + _SLICE
         self._steps_run = 0
         self._leases: list[str] = []
 
+    @patience(TO_THE_END)  # a claim that is left behind costs its step an attempt
     def work(self) -> None:
         engine, message, token = self._engine, self._message, self._engine.token()
+        self._limit = engine.pools.limit(message.pool)
         if self._limit == 0:  # it left the queue before the trigger stopped
             engine.send([Delayed(message, _WHILE_PAUSING)])
             return
-        if message.called is not None or limits.may_apply(engine, message.pool):
-            step = engine.retry_on_conflict("claim a step", partial(self._claim_with_leases, token))
-        else:
-            step = self._claim(token)
+        is_limited = message.called is not None or limits.may_apply(engine, message.pool)
+        take = partial(self._claim_with_leases if is_limited else self._claim, token)
+        try:
+            step = engine.retry_on_conflict("claim a step", take)
+        except Unavailable:  # if the message failed, SQS would hide it for an hour and a half
+            engine.send([Delayed(message, _WHILE_PAUSING)])
+            return
         if step is None:
             return
         workflow = engine.db.get(Workflow, step.workflow_id)
@@ -68,7 +74,8 @@ class Worker:
     def _claim(self, token: str) -> Step | None:
         engine, message, now = self._engine, self._message, self._engine.clock.now()
         try:
-            return engine.db.update(Step, step_states.claim_unread(message, token, now))
+            claim = step_states.claim_unread(message, token, now)
+            return engine.db.update(Step, claim, limits.CLAIM_GOES_STALE)
         except WriteConflict:
             step = engine.db.get(Step, message.run, message.number)
         if step is not None and step.token == token:  # the first try happened, unanswered
