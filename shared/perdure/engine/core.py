@@ -20,6 +20,7 @@ from perdure.model.records import Workflow
 from perdure.model.telemetry import Telemetry
 from perdure.model.writes import Update, Write
 from perdure.sdk.app import App
+from perdure.sdk.outline import Outline
 from perdure.store.calling import Conflict, PayloadMissing, WriteConflict
 from perdure.store.patience import BRIEF, patience
 from perdure.store.root import Store
@@ -47,8 +48,8 @@ class Effects:
 
 
 class Engine:
-    def __init__(self, app: App, store: Store, telemetry: Telemetry) -> None:
-        self.app = app
+    def __init__(self, app: App | Outline, store: Store, telemetry: Telemetry) -> None:
+        self.outline = app  # for pools and steps' names, which need no import
         self.store = store
         self.telemetry = telemetry
         self.db = store.database
@@ -59,6 +60,10 @@ class Engine:
         self.pools = Pools(app, store)
         self.release_stamp = schedule.release_stamp(store.deployment.release)
         self._began: Millis = 0
+
+    @property
+    def app(self) -> App:
+        return self.outline.load() if isinstance(self.outline, Outline) else self.outline
 
     def begin(self, remaining: Millis) -> None:
         """Start an invocation that has this long to live."""

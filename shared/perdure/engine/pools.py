@@ -13,6 +13,7 @@ from perdure.model.policies import DEFAULT_POOL
 from perdure.model.side_records import PoolSettings
 from perdure.model.writes import AtMost, Update, key
 from perdure.sdk.app import App
+from perdure.sdk.outline import Outline
 from perdure.store.root import Store
 
 _FRESH_FOR = 2 * SECOND
@@ -28,7 +29,7 @@ class Pools:
     _changes = itertools.count(1)
     _last_change = 0
 
-    def __init__(self, app: App, store: Store) -> None:
+    def __init__(self, app: App | Outline, store: Store) -> None:
         self._app = app
         self._store = store
         self._stored: dict[str, PoolSettings] = {}

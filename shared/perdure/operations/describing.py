@@ -140,7 +140,7 @@ class Describer:
             return _Wait(WaitReason.WORKER, "a worker")
         if self._engine.pools.limit(step.pool) == 0:
             return _Wait(WaitReason.POOL_PAUSED, f'pool "{step.pool}", which is paused')
-        if (step.function or step.name) not in self._engine.app.steps:
+        if (step.function or step.name) not in self._engine.outline.steps:
             return _Wait(WaitReason.DEPLOY, "a deploy of code that has this step")
         reason = _LIMITS.get(step.held_by, WaitReason.POOL_SLOT)
         limit = f" ({step.held_by})" if step.held_by else ""

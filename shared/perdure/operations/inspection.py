@@ -11,12 +11,13 @@ from perdure.engine.rewind import apply
 from perdure.model import topology
 from perdure.model.clock import SECOND, span, to_datetime
 from perdure.model.keys import INPUT_NUMBER, REWIND_PREFIX, all_with
-from perdure.model.records import RunInput, State, Step, StepKind, Workflow
+from perdure.model.records import RunInput, State, Step, Workflow
 from perdure.model.records import StepState as Stored
 from perdure.model.side_records import RewindRecord
 from perdure.operations.describing import Describer, moment
 from perdure.operations.parameters import DEFAULT_PAGE, Limit, Name, Order, cursor_at, position_of
 from perdure.replay import archive
+from perdure.sdk.outline import functions_of
 from perdure.sdk.views import (
     CompletionFailure,
     FunctionInfo,
@@ -189,16 +190,13 @@ def pools(engine: Engine) -> list[PoolStatus]:
             engine.pools.log_level(pool.name),
             *engine.store.backlog(topology.pool_queue(pool.name)),
         )
-        for pool in engine.app.pools.values()
+        for pool in engine.outline.pools.values()
     ]
 
 
 def functions(engine: Engine) -> list[FunctionInfo]:
     """The workflows and steps of the deployed code."""
-    return [
-        FunctionInfo(each.name, StepKind(each.kind), list(each.signature.parameters))
-        for each in (*engine.app.workflows.values(), *engine.app.steps.values())
-    ]
+    return functions_of(engine.outline)
 
 
 def matching(

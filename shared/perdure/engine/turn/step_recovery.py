@@ -79,7 +79,7 @@ def _mend(engine: Engine, step: Step, now: Millis) -> Step:
         error = engine.payloads.pack(failures.capture(lost), step.run, step.workflow_id)
         return step_states.fail_attempt(step, error, now, engine.entropy.random())
     pool = step.pool or DEFAULT_POOL
-    if pool != INLINE_POOL and pool not in engine.app.pools:
+    if pool != INLINE_POOL and pool not in engine.outline.pools:
         return step_states.queue(
             step._replace(pool=DEFAULT_POOL), now
         )  # a deploy removed its queue

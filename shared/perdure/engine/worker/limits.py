@@ -135,7 +135,7 @@ def _admit_one(engine: Engine, scope: str, leaving: str) -> bool:
 
 
 def _limit(engine: Engine, pool: str, kind: str) -> int | None:
-    if (declared := engine.app.pools.get(pool)) is None:
+    if (declared := engine.outline.pools.get(pool)) is None:
         return None
     if kind == LIMIT_ALL:
         limit = engine.pools.limit(pool)
@@ -162,7 +162,7 @@ def _read(engine: Engine, scope: str, now: Millis) -> _View:
 
 
 def _take_lease(engine: Engine, view: _View, claim: Step, now: Millis) -> None:
-    rate = engine.app.pools[view.row.pool].rate
+    rate = engine.outline.pools[view.row.pool].rate
     if view.kind != LIMIT_RATE or rate is None:
         view.leases[claim.token or ""] = [claim.lease_until, 1]
         return
