@@ -9,8 +9,9 @@ from collections.abc import Callable
 from perdure.errors import InvalidArguments
 from perdure.model.records import Payload, Step
 from perdure.replay.commands import Call
+from perdure.sdk.app import Definition
 from perdure.values.signature import fingerprint
-from perdure.values.tagged import dumps
+from perdure.values.tagged import dumps, loads
 
 # Arguments up to this size are stored as they are, and need no digest.
 SHORT_ARGS = 200
@@ -47,28 +48,53 @@ class Arguments:
         self._renamings = [list(zip(names[0], older, strict=True)) for older in names[1:]]
 
     def are_same(self, step: Step, call: Call) -> bool:
-        prints = self.prints(call)
-        return fingerprint_of(step) in prints or self.todays_print(step, call) in prints
+        if fingerprint_of(step) in self.prints(call):
+            return True
+        return not self.identities(step, call.definition).isdisjoint(self.identity(call))
+
+    def identity(self, call: Call) -> list[bytes]:
+        """Keys for a call. It has a step's arguments if one is among the step's `identities`."""
+        return [_key(form, call.definition) for form in self._forms(call)]
+
+    def identities(self, step: Step, definition: Definition | None) -> set[bytes]:
+        """Keys for a step's arguments: as they were stored, and under the deployed code."""
+        if definition is None:
+            return {fingerprint_of(step)}
+        args = self.load(step.args)
+        return {_key(form, definition) for form in (args, _today(args, definition)) if form}
 
     def prints(self, call: Call) -> list[bytes]:
         """The call's fingerprint and, in a fork, those it would have with each ancestor's ids."""
+        return [fingerprint(form) for form in self._forms(call)]
+
+    def todays_print(self, step: Step, call: Call, args: bytes | None = None) -> bytes | None:
+        """The step's fingerprint under the deployed code, whose models may have gained fields."""
+        today = call.definition and _today(args or self.load(step.args), call.definition)
+        return fingerprint(today) if today else None
+
+    def _forms(self, call: Call) -> list[bytes]:
         forms = {call.args: None}
         for renaming in self._renamings:
             form = call.args
             for new, old in renaming:
                 form = form.replace(new, old)
             forms[form] = None
-        return [fingerprint(form) for form in forms]
+        return list(forms)
 
-    def todays_print(self, step: Step, call: Call, args: bytes | None = None) -> bytes | None:
-        """The step's fingerprint under the deployed code, whose models may have gained fields."""
-        if call.definition is None:
-            return None
-        signature = call.definition.signature
-        try:
-            return fingerprint(signature.encode(*signature.decode(args or self.load(step.args))))
-        except InvalidArguments:
-            return None
+
+def _today(args: bytes, definition: Definition) -> bytes | None:
+    signature = definition.signature
+    try:
+        return signature.encode(*signature.decode(args))
+    except InvalidArguments:
+        return None
+
+
+def _key(args: bytes, definition: Definition | None) -> bytes:
+    if definition is not None and definition.unstable_args:
+        given = loads(args)
+        args = dumps({name: given[name] for name in given if name not in definition.unstable_args})
+    return fingerprint(args)
 
 
 def _words(id: str, inbox: str) -> list[bytes]:

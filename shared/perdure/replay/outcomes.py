@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from perdure.errors import EventError, InvalidValue
 from perdure.model.records import Payload, Step, StepKind, StepState
 from perdure.replay.commands import Call
-from perdure.values import failures
+from perdure.values import failures, unfit
 
 Load: TypeAlias = Callable[[Payload], bytes]
 
@@ -29,7 +29,7 @@ def decode(call: Call, step: Step, data: bytes) -> object:
     """A value, or `Raised`. Raises `InvalidValue` if the code can no longer read a result."""
     if step.state == StepState.FAILED:
         facts = {"number": step.number, "attempts": step.attempts}
-        return Raised(failures.rebuild(data, name=step.name, **facts))
+        return Raised(unfit.without_result(failures.rebuild(data, name=step.name, **facts)))
     try:
         return call.decode(data)
     except InvalidValue as error:

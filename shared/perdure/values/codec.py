@@ -19,6 +19,7 @@ from pydantic_core import from_json
 from perdure.errors import DefinitionError, InvalidValue, ValueTooLarge
 from perdure.values.comparison import require_plain, require_same
 from perdure.values.shapes import Misfit, check_shape, path_part, shorten
+from perdure.values.storable import never_stored
 from perdure.values.tagged import (
     MAX_VALUE_BYTES,
     Json,
@@ -81,6 +82,27 @@ class Codec:
             return self._read(data)
         except Misfit as misfit:
             raise InvalidValue(misfit.explain("the value")) from None
+
+    def accept(self, data: bytes) -> Any:
+        """As `decode`, for a value from outside, which nothing has validated yet."""
+        return self.decode(data)
+
+    def from_wire(self, json: Json, what: str) -> bytes:
+        """Validate a value in tagged JSON, and encode it as the same Python value would be."""
+        try:
+            value = self.read_part(json)
+        except Misfit as misfit:
+            raise InvalidValue(misfit.explain(what)) from None
+        return self.encode(value, what)
+
+    def require_storable(self, what: str) -> None:
+        """Raise `DefinitionError` if no value of this type could be stored."""
+        if self._adapter is not None and (kind := never_stored(self._adapter.core_schema)):
+            raise DefinitionError(
+                f"{what} can never be stored, because it holds a value of type {kind}. Return "
+                "plain data or a model, or annotate the type with a pydantic serializer and "
+                "validator."
+            )
 
     def write_part(self, value: Any, what: str, *, checked: bool) -> str:
         """The JSON text of `value`. `checked` proves that it comes back the same."""
