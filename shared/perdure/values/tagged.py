@@ -3,6 +3,9 @@
 What JSON lacks is written `{"$perdure": kind, "value": ...}`. `scalars` lists the kinds of single
 values. A `tuple`, `set` or `frozenset` holds a list, a set's being sorted by its members' JSON. A
 `map` holds `[key, value]` pairs, for a dict with a key that is not text or is `$perdure` itself.
+
+A whole value, or a call's arguments, may be wrapped as `noted`, with `notes` beside the `value`.
+They hold what only Python needs, such as which fields were unset, and people are never shown them.
 """
 
 from __future__ import annotations
@@ -84,9 +87,28 @@ def dumps(json: Json) -> bytes:
         raise InvalidValue(f"The value is not JSON: {error}.") from None
 
 
-def loads(data: bytes | str) -> Json:
-    """Parse JSON, leaving its tags in place."""
-    raw = data.encode(errors="surrogatepass") if isinstance(data, str) else data
+def loads(data: bytes | str, *, notes: bool = False) -> Json:
+    """Parse JSON, leaving its tags in place. Ask for its `notes` if a codec will read it."""
+    json = _parse(data.encode(errors="surrogatepass") if isinstance(data, str) else data)
+    return json if notes else split_notes(json)[0]
+
+
+def with_notes(text: str, notes: Json) -> str:
+    """The JSON text of a whole value, with its notes if it has any."""
+    if not notes:
+        return text
+    return f'{{"{TAG}":"noted","value":{text},"notes":{dumps(notes).decode()}}}'
+
+
+def split_notes(json: Json) -> tuple[Json, dict[str, Json]]:
+    """A whole value, and its notes."""
+    is_noted = isinstance(json, dict) and json.get(TAG) == "noted" and "value" in json
+    if is_noted and isinstance(json.get("notes"), dict):
+        return json["value"], json["notes"]
+    return json, {}
+
+
+def _parse(raw: bytes) -> Json:
     try:
         json = from_json(raw, allow_inf_nan=False)
     except ValueError as error:
@@ -111,7 +133,7 @@ def tag(value: object, what: str) -> Json:
 def untag(json: Json) -> Any:
     """The Python values that `json` stands for, with models left as dicts."""
     try:
-        return untag_part(json)
+        return untag_part(split_notes(json)[0])
     except Misfit as misfit:
         raise InvalidValue(misfit.explain("the value")) from None
 
