@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from perdure.cli.target import Target
+from perdure.errors import ResumeUnsafe
 from perdure.model.records import State, StepKind
 from perdure.sdk.views import Status, WaitReason
 
@@ -20,6 +21,8 @@ def next_moves(target: Target, status: Status) -> None:
             target.suggest("Once the cause is fixed", "resume", id)
     elif status.state == State.CREATED:
         target.suggest("Let it run", "begin", id)
+    elif status.error is not None and status.error.type == ResumeUnsafe.__name__:
+        target.suggest("It waits for your decision. Give it", "resume", id)
     elif status.state == State.BLOCKED:
         at = None if status.error is None else status.error.step
         purpose = "It goes on by itself once matching code is deployed. Or"
@@ -27,6 +30,8 @@ def next_moves(target: Target, status: Status) -> None:
             target.suggest(f"{purpose} end it", "cancel", id)
         else:
             target.suggest(f"{purpose} redo it from there", "restart", id, options=f"--from {at}")
+            target.suggest("Or redo only that step", "resume", id, options=f"--rerun {at}")
+            target.suggest("Or let that step stand", "resume", id, options=f"--keep {at}")
     else:
         for (purpose, *words), options in list(_for_waits(target, status).items())[:_AT_MOST]:
             target.suggest(purpose, *words, options=options)

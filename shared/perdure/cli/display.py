@@ -9,7 +9,7 @@ from typing import Any
 from perdure.cli import screen, wording
 from perdure.cli.screen import Part
 from perdure.errors import ErrorInfo
-from perdure.sdk.views import ResumePlan, Status, StepInfo
+from perdure.sdk.views import HistoryEntry, ResumePlan, Status, StepInfo
 
 _COLOURS = {
     "completed": "green",
@@ -22,6 +22,7 @@ CELL = 120
 NAMED = 10
 FACT = 1000
 _OPEN_STEPS = 20
+_CHILDREN = 20
 _STACK_LINES = 30
 
 
@@ -40,6 +41,8 @@ def wait(step: StepInfo) -> str | None:
 
 def outcome(step: StepInfo) -> str:
     """What a step waits for, how it failed or what it returned."""
+    if cause := step.unreadable.get("result") or step.unreadable.get("error"):
+        return wording.brief(f"unreadable: {cause}", CELL)
     if step.state == "completed":
         return "" if step.result is None else wording.value(step.result, CELL)
     failure = error(step.error) if step.error else ""
@@ -71,7 +74,7 @@ def plan(planned: ResumePlan, names: dict[int, str]) -> None:
     def described(numbers: list[int]) -> str:
         if 0 < len(numbers) <= NAMED and names.keys() >= set(numbers):
             return ", ".join(f"{number} ({names[number]})" for number in numbers)
-        return wording.brief(wording.ranges(numbers), FACT) or "nothing"
+        return _numbers(numbers)
 
     screen.facts(
         [
@@ -80,6 +83,26 @@ def plan(planned: ResumePlan, names: dict[int, str]) -> None:
             ("Discard", described(planned.discard)),
         ]
     )
+    children = planned.children[:_CHILDREN]
+    screen.table(
+        ["Child", "Workflow", "Keep", "Rerun", "Discard"],
+        ([c.id, c.name, *map(_numbers, (c.keep, c.rerun, c.discard))] for c in children),
+    )
+    if hidden := len(planned.children) - len(children):
+        screen.say(f"and {hidden:,} more children, which --json shows")
+    for warning in planned.warnings:
+        screen.note((f"Warning: {warning}", "yellow"))
+
+
+def choices(entry: HistoryEntry) -> str:
+    """What the operator told a resume to do."""
+    lists = {"keep": entry.keep, "rerun": entry.rerun, "result for": entry.results}
+    named = [f"{verb} {_numbers(numbers)}" for verb, numbers in lists.items() if numbers]
+    return wording.brief("; ".join(named + ["force"] * entry.force), CELL)
+
+
+def _numbers(numbers: list[int]) -> str:
+    return wording.brief(wording.ranges(numbers), FACT) or "nothing"
 
 
 def workflows(listed: Iterable[Status]) -> None:
@@ -107,10 +130,8 @@ def workflow(status: Status, full: bool = False) -> None:
             ("State", state(status.state)),
             ("Waits for", None if status.in_progress else status.waiting_for),
             ("Error", _blamed(failure) if failure else None),
-            (
-                "Result",
-                wording.value(status.result, limit) if status.state == "completed" else None,
-            ),
+            ("Error data", _optional(failure.data or None, limit) if failure else None),
+            ("Result", _result(status, limit)),
             ("Arguments", _optional(status.args, limit)),
             ("Context", _optional(status.context, limit)),
             ("Parent", status.parent_id),
@@ -118,6 +139,7 @@ def workflow(status: Status, full: bool = False) -> None:
             ("Generation", str(status.generation) if status.generation else None),
             ("Created", _when(status.created_at)),
             ("Finished", _when(status.finished_at)),
+            *_unreadable(status),
         ]
     )
     if status.in_progress:
@@ -137,7 +159,8 @@ def step_in_full(step: StepInfo) -> None:
             ("State", state(step.state)),
             ("Waits for", wait(step)),
             ("Error", error(step.error, FACT) if step.error else None),
-            ("Result", wording.value(step.result) if step.state == "completed" else None),
+            ("Error data", _optional(step.error.data or None) if step.error else None),
+            ("Result", _result(step)),
             ("Arguments", _optional(step.args)),
             ("Progress", _optional(step.progress)),
             ("Attempts", str(step.attempts) if step.attempts else None),
@@ -147,9 +170,19 @@ def step_in_full(step: StepInfo) -> None:
             ("Created", _when(step.created_at)),
             ("Started", _when(step.started_at)),
             ("Finished", _when(step.completed_at)),
+            *_unreadable(step),
         ]
     )
     _stack(step.error, full=True)
+
+
+def _result(of: Status | StepInfo, limit: int | None = None) -> str | None:
+    is_known = of.state == "completed" and "result" not in of.unreadable
+    return wording.value(of.result, limit) if is_known else None
+
+
+def _unreadable(of: Status | StepInfo) -> list[tuple[str, Part]]:
+    return [("Unreadable", (f"{name}: {why}", "yellow")) for name, why in of.unreadable.items()]
 
 
 def _blamed(failure: ErrorInfo) -> str:

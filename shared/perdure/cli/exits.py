@@ -57,7 +57,10 @@ def reported(as_json: bool = False) -> Iterator[None]:
         yield
     except errors.PerdureError as error:
         if as_json:
-            described = {"type": type(error).__name__, "message": str(error)}
+            described: dict[str, object] = {"type": type(error).__name__, "message": str(error)}
+            if isinstance(error, errors.ResumeUnsafe):
+                described.update(workflow_id=error.workflow_id, steps=error.steps)
+                described["questions"] = [vars(question) for question in error.questions]
             screen.emit({"error": described}, stderr=True)
         else:
             screen.block(f"Error: {error}", style="red", stderr=True)

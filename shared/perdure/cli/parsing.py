@@ -14,6 +14,7 @@ from perdure.values.tagged import MAX_INBOUND_BYTES, loads
 _ARGUMENT = re.compile(r"(\w+)(:=|=|@)(.*)", re.DOTALL)
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _SPAN = re.compile(rf"({_NUMBER})([{''.join(wording.UNITS)}])")
+_STEPS = re.compile(r"([0-9]{1,6})(?:-([0-9]{1,6}))?")
 _LONGEST = timedelta(days=365_000)
 
 
@@ -81,6 +82,19 @@ def time(text: str, option: str, *, or_age: bool = False) -> datetime:
 
 def step(text: str | None) -> int | str | None:
     return int(text) if text is not None and re.fullmatch(r"-?[0-9]{1,18}", text) else text
+
+
+def step_numbers(words: list[str], option: str) -> list[int]:
+    """Each word is numbers and ranges, as a plan shows them: 0-3,7."""
+    numbers: set[int] = set()
+    for part in (part.strip() for word in words for part in word.split(",")):
+        found = _STEPS.fullmatch(part)
+        if found is None or not (span := range(int(found[1]), int(found[2] or found[1]) + 1)):
+            raise InvalidRequest(
+                f"{option} takes step numbers, such as 2 or 0-3,7; not {part!r:.80}."
+            )
+        numbers.update(span)
+    return sorted(numbers)
 
 
 def _argument(name: str, operator: str, rest: str) -> Any:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.commands import develop, inspect, manage, start, watch
+from perdure.cli.commands import develop, inspect, manage, resume, start, watch
 from perdure.cli.target import PLACE_OPTIONS, targeted
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -36,7 +36,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "console": targeted(develop.console),
     },
     "Repair": {
-        "resume": targeted(manage.resume),
+        "resume": targeted(resume.resume),
         "restart": targeted(manage.restart),
         "fork": targeted(manage.fork),
         "cancel": targeted(manage.cancel),

@@ -65,10 +65,10 @@ class Target:
     def label(self) -> str:
         return f"the stack {self._stack}" if self._stack else f"the dev server at {self._url}"
 
-    def command(self, verb: str, *arguments: str, options: str = "") -> str:
+    def command(self, verb: str, *arguments: str, options: str | list[str] = "") -> str:
         """A command to paste, which reaches the same place."""
         place = [word for name, value in self._typed.items() for word in (f"--{name}", value)]
-        flags = [*options.split(), *place]
+        flags = [*(options.split() if isinstance(options, str) else options), *place]
         looks_like_option = any(each.startswith("-") for each in arguments)
         words = [*flags, "--", *arguments] if looks_like_option else [*arguments, *flags]
         return shlex.join(["perdure", verb, *words])

@@ -101,17 +101,18 @@ def steps(
 
 
 def history(target: Target, id: Id) -> None:
-    """Show how a workflow stood before each resume or restart."""
+    """Show how a workflow stood before each resume or restart, and what was chosen."""
 
     def for_people(entries: list[HistoryEntry]) -> None:
         screen.table(
-            ["When", "Action", "It was", "At step", "Error"],
+            ["When", "Action", "It was", "At step", "Choices", "Error"],
             (
                 [
                     wording.moment(each.rewound_at) or "",
                     each.action,
                     display.state(each.state),
                     each.step_name or "",
+                    display.choices(each),
                     display.error(each.error) if each.error else "",
                 ]
                 for each in entries

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli import display, exits, paging, parsing, screen, selection, wording
+from perdure.cli import parsing, screen, selection, wording
 from perdure.cli.commands.start import set_going
 from perdure.cli.commands.watch import Watch
 from perdure.cli.selection import (
@@ -22,15 +22,13 @@ from perdure.cli.selection import (
     Yes,
 )
 from perdure.cli.target import Id, Target
-from perdure.client.session import parse
 from perdure.errors import (
     InvalidRequest,
-    ResumeUnsafe,
     WorkflowNotRunning,
     WorkflowStillRunning,
 )
 from perdure.model.records import FINISHED
-from perdure.sdk.views import PoolStatus, ResumePlan
+from perdure.sdk.views import PoolStatus
 
 FromStep = Annotated[
     str | None,
@@ -42,41 +40,6 @@ FromStep = Annotated[
     ),
 ]
 Async = Annotated[bool, typer.Option("--async", help="Only enqueue it, with no trial turn.")]
-
-
-def resume(
-    target: Target,
-    id: MaybeId = None,
-    dry_run: DryRun = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Forget steps that ran in handling the failure.")
-    ] = False,
-    watch: Watch = False,
-    all: All = False,
-    name: Name = None,
-    state: InState = None,
-    before: Before = None,
-    yes: Yes = False,
-) -> None:
-    """Continue a failed or canceled workflow on today's code, rerunning only what failed."""
-    chosen = Selection(id, all, name, state, before, yes, dry_run)
-    if watch and (all or dry_run):
-        raise InvalidRequest("--watch goes with neither --all nor --dry-run.")
-    if id is None:
-        run = partial(target.client.resume_all, force=force)
-        selection.apply(target, chosen, Sweep("Resume", "resumed", "failed", run))
-        return
-    names = {} if target.json else _step_names(target, id)
-    redo = target.command("restart", id, options="--from STEP")
-    forget = target.command("resume", id, options="--force")
-    with exits.advising(ResumeUnsafe, f"That is `{redo}`, or `{forget}`."):
-        plan = target.client.call("resume", id=id, force=force, dry_run=dry_run)
-    if not target.json:
-        display.plan(parse(ResumePlan, plan), names)
-    if dry_run:
-        target.report(plan, "This was a dry run: nothing was changed.")
-    else:
-        set_going(target, id, plan, f"Resumed {id}.", watch)
 
 
 def restart(
@@ -211,12 +174,6 @@ def _pools(pools: list[PoolStatus]) -> None:
             for pool in pools
         ),
     )
-
-
-def _step_names(target: Target, id: str) -> dict[int, str]:
-    """Of the latest steps, where a failure usually is. Read first, since a resume drops some."""
-    latest = paging.gather(target.client, "list_steps", 2 * display.NAMED, id=id, order="desc")
-    return {step["number"]: step["name"] for step in latest["items"]}
 
 
 def _restart_point(target: Target, id: str, typed: str | None) -> int | str | None:

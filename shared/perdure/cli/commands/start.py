@@ -10,7 +10,7 @@ from perdure.cli import exits, parsing, screen
 from perdure.cli.commands.watch import Watch, follow
 from perdure.cli.target import Id, Target
 from perdure.errors import InvalidArguments, InvalidRequest, InvalidValue, UnknownFunction
-from perdure.model.records import StepKind
+from perdure.model.records import State, StepKind
 
 
 def _option(metavar: str, help: str, *names: str) -> Any:
@@ -89,6 +89,9 @@ def send(
         str | None, _option("ID", "An id from create_event, in place of ID and NAME.")
     ] = None,
     key: Annotated[str | None, _option("TEXT", "A repeated key is delivered once.")] = None,
+    even_if_failed: Annotated[
+        bool, typer.Option("--even-if-failed", help="A failed workflow keeps it for its resume.")
+    ] = False,
 ) -> None:
     """Send a workflow an event.
 
@@ -104,8 +107,9 @@ def send(
     with exits.advising(InvalidValue, "To send plain text, use --text."):
         value = parsing.value(values[0], "The value") if values else text
     warning = _unawaited(target, **address) if address and not target.json else None
+    event = {"value": value, "error": error, "event_id": event_id, "key": key}
     sent = target.client.call(
-        "send_event", **address, value=value, error=error, event_id=event_id, key=key
+        "send_event", **address, **event, even_if_failed=even_if_failed or None
     )
     target.report(sent, f"Sent {address['name']} to {address['id']}." if address else "Sent.")
     if warning:
@@ -131,7 +135,10 @@ def _usage(target: Target, workflow: str) -> str:
 
 def _unawaited(target: Target, id: str, name: str) -> str | None:
     """An early event is kept, so a mistyped name would otherwise look like success."""
-    open_steps = target.client.status(id).in_progress
+    status = target.client.status(id)
+    if status.state == State.FAILED:
+        return "The workflow has failed, so the event is kept until it is resumed."
+    open_steps = status.in_progress
     awaited = dict.fromkeys(step.name for step in open_steps if step.kind == StepKind.EVENT)
     if name in awaited:
         return None

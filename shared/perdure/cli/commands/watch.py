@@ -130,6 +130,8 @@ def _show(step: StepInfo) -> None:
 
 def _ending(status: Status) -> None:
     detail = f": {display.error(status.error, display.FACT)}" if status.error else ""
-    if status.state == State.COMPLETED:
+    if cause := status.unreadable.get("result"):
+        detail = f", but its result is unreadable: {cause}"
+    elif status.state == State.COMPLETED:
         detail = f": {wording.value(status.result, display.FACT)}"
     screen.say(f"Workflow {status.id} ", display.state(status.state), detail)

@@ -119,7 +119,7 @@ class EventBatch:
         if token is not None and (token.number is not None or token[:2] in self._used):
             raise EventClosed(f"Event {event_id!r} has been sent already.")
         is_kept = sending.even_if_failed and workflow.state == State.FAILED
-        way_out = " With even_if_failed, it keeps the event for its resume."
+        way_out = " With even_if_failed (--even-if-failed), it keeps the event for its resume."
         self._targets[id] = workflow if is_kept else _accepting(workflow, way_out)
         number = workflow.events_sent + self._counts.get(id, 0)
         value, error = (
