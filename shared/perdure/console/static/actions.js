@@ -6,58 +6,6 @@ import { h } from "./dom.js";
 import { runAddress } from "./routes.js";
 import { count, field } from "./widgets.js";
 
-const STEPS_NAMED = 8;
-
-/** `journal`, if there is one, gives names to the steps of the plan. */
-export function resume(id, journal) {
-  const [force, consent] = checkbox("Resume anyway, and forget the discarded steps", {
-    required: true,
-  });
-
-  async function plan() {
-    const dryRun = (force) => call("resume", { id, force, dry_run: true });
-    try {
-      return await describePlan(await dryRun(false), journal);
-    } catch (error) {
-      if (error.type !== "ResumeUnsafe") throw error;
-      const forced = await describePlan(await dryRun(true), journal);
-      return [h("p.warning", null, error.message), forced, consent];
-    }
-  }
-
-  return ask({
-    title: `Resume ${id}`,
-    body: plan(),
-    confirm: "Resume",
-    async act() {
-      const { keep, rerun } = await call("resume", { id, force: force.checked });
-      return `Resumed: ${count(rerun.length, "step")} to rerun, ${keep.length} kept.`;
-    },
-  });
-}
-
-async function describePlan({ keep, rerun, discard }, journal) {
-  await journal?.load([...rerun.slice(0, STEPS_NAMED), ...discard.slice(0, STEPS_NAMED)]);
-  const named = (numbers) => [
-    numbers
-      .slice(0, STEPS_NAMED)
-      .map((number) => h("li", null, `#${number} ${journal?.step(number)?.name ?? ""}`)),
-    numbers.length > STEPS_NAMED && h("li", null, `and ${numbers.length - STEPS_NAMED} more`),
-  ];
-  const part = (verb, numbers, detail) =>
-    h("li", null, h("strong", null, `${verb} ${count(numbers.length, "step")}`), detail);
-  return [
-    h("p", null, "The run continues on the code that is deployed now."),
-    h(
-      "ul.plan",
-      null,
-      part("Keep", keep, h("p.muted", null, "Nothing that is kept is paid for again.")),
-      part("Rerun", rerun, h("ul", null, named(rerun))),
-      discard.length > 0 && part("Discard", discard, h("ul", null, named(discard))),
-    ),
-  ];
-}
-
 export function restart({ id, steps }, number) {
   const from = h("input", { type: "number", min: 0, max: Math.max(0, steps - 1), value: number });
   const [fork, forkChoice] = checkbox("Do it in a new run, and leave this one as it is");
@@ -111,7 +59,7 @@ export function begin(id) {
 }
 
 /** `wait` is the step that the event is meant for, if it is known. */
-export function sendEvent(id, wait) {
+export function sendEvent(id, wait, hasFailed) {
   const event_id = wait?.event_id;
   const name = h("input", { required: true, value: wait?.name, readonly: Boolean(event_id) });
   const value = h("textarea", { rows: 4, spellcheck: "false", autofocus: Boolean(wait) });
@@ -121,6 +69,7 @@ export function sendEvent(id, wait) {
   return ask({
     title: `Send an event to ${id}`,
     body: [
+      hasFailed && h("p", null, "The run has failed. It keeps the event until it is resumed."),
       field("Name", name),
       field("Value", value, 'JSON, such as true, "yes" or {"amount": 5}. Empty is null.'),
       choice,
@@ -133,7 +82,8 @@ export function sendEvent(id, wait) {
         : { value: new Verbatim(value.value.trim() || "null") };
       const sending = JSON.stringify([to, what]);
       if (!keys.has(sending)) keys.set(sending, crypto.randomUUID());
-      await call("send_event", { ...to, ...what, key: keys.get(sending) });
+      const how = { key: keys.get(sending), even_if_failed: hasFailed || null };
+      await call("send_event", { ...to, ...what, ...how });
       return `Sent ${name.value}.`;
     },
   });

@@ -1,9 +1,10 @@
 // The one way to the deployment. Every failure arrives as a `Refusal` with a type and a message.
 
 export class Refusal extends Error {
-  constructor({ type, message }) {
+  constructor({ type, message, ...details }) {
     super(message);
     this.type = type;
+    this.details = details;
   }
 }
 
@@ -20,13 +21,11 @@ export class Verbatim {
 }
 
 export async function call(op, parameters = {}) {
-  const members = Object.entries({ op, ...parameters })
-    .filter(([, value]) => value !== null && value !== undefined)
-    .map(([name, value]) => `"${name}":${write(value)}`);
+  const body = write({ op, ...parameters });
   let reply;
   try {
     const headers = { "Content-Type": "application/json" };
-    const response = await fetch("invoke", { method: "POST", headers, body: `{${members}}` });
+    const response = await fetch("invoke", { method: "POST", headers, body });
     reply = await response.json();
   } catch {
     const message = "The console's server does not answer. Is it still running?";
@@ -36,4 +35,11 @@ export async function call(op, parameters = {}) {
   return reply.result;
 }
 
-const write = (value) => (value instanceof Verbatim ? value.text : JSON.stringify(value));
+function write(value) {
+  if (value instanceof Verbatim) return value.text;
+  if (value.constructor !== Object) return JSON.stringify(value);
+  const members = Object.entries(value)
+    .filter(([, member]) => member !== null && member !== undefined)
+    .map(([name, member]) => `${JSON.stringify(name)}:${write(member)}`);
+  return `{${members}}`;
+}

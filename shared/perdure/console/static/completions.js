@@ -1,8 +1,9 @@
 // The runs of on_complete that failed. Each stays here until it succeeds or is dismissed.
 
-import { dismiss, resume } from "./actions.js";
+import { dismiss } from "./actions.js";
 import { h } from "./dom.js";
 import { listing } from "./listing.js";
+import { resume } from "./resume.js";
 import { runAddress } from "./routes.js";
 import { relative } from "./time.js";
 import { badge, button, errorBlock, runLink } from "./widgets.js";

@@ -21,7 +21,7 @@ export function diagnosis(status, culprit, controls) {
     );
   const primary = (label, act) => button(label, act, { look: "primary" });
   const where = culprit && [" at ", stepLink(culprit, controls)];
-  const resume = primary("Resume", controls.resume);
+  const resume = primary("Resume", () => controls.resume());
 
   switch (state) {
     case "completed":
@@ -46,10 +46,13 @@ export function diagnosis(status, culprit, controls) {
         culprit?.child_id && h("p", null, "The cause is in the child ", runLink(culprit.child_id)),
       );
     case "blocked":
+      if (error?.type === "ResumeUnsafe") {
+        const answer = primary("Answer", () => controls.resume());
+        return panel(["Waiting for your decision", where], answer, errorBlock(error));
+      }
       return panel(
         ["Blocked", where],
-        culprit &&
-          button(`Restart from step ${culprit.number}`, () => controls.restart(culprit.number)),
+        culprit && waysPast(culprit, controls),
         error && errorBlock(error),
         h("p", null, `Nothing is lost. It is waiting for ${status.waiting_for}.`),
       );
@@ -58,6 +61,16 @@ export function diagnosis(status, culprit, controls) {
         ? panel("Waiting for", null, reasons(status.in_progress, controls))
         : panel(`Waiting for ${status.waiting_for}`);
   }
+}
+
+function waysPast({ number, name }, controls) {
+  const why = "The deployed code does not make this call as the journal has it.";
+  return h(
+    "div.actions",
+    null,
+    button(`Keep or rerun step ${number}`, () => controls.resume({ step: number, name, why })),
+    button(`Restart from step ${number}`, () => controls.restart(number)),
+  );
 }
 
 export const waiting = (step) => [

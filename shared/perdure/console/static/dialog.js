@@ -12,16 +12,17 @@ export function ask({ title, body, confirm, isDestructive = false, act }) {
   const content = h("div.content", null, h("p.muted", null, "Loading…"));
   const problem = h("div.problem", { role: "alert" });
   const submit = h(isDestructive ? "button.danger" : "button.primary", { disabled: true }, confirm);
+  const titleId = `dialog-title-${document.querySelectorAll("dialog").length}`; // they can nest
   const back = button("Close", () => dialog.close());
   const form = h(
     "form",
     { onsubmit },
-    h("h2", { id: "dialog-title" }, title),
+    h("h2", { id: titleId }, title),
     content,
     problem,
     h("footer", null, back, submit),
   );
-  const dialog = h("dialog", { "aria-labelledby": "dialog-title" }, form);
+  const dialog = h("dialog", { "aria-labelledby": titleId }, form);
   let isActing = false;
 
   async function onsubmit(event) {
@@ -44,9 +45,11 @@ export function ask({ title, body, confirm, isDestructive = false, act }) {
   function show(parts) {
     fill(content, parts);
     submit.disabled = false;
-    const first = content.querySelector("[autofocus]") ?? content.querySelector("input, textarea");
+    const controls = [...content.querySelectorAll("input, textarea, select")];
+    const first =
+      content.querySelector("[autofocus]") ?? controls.find((each) => each.checkVisibility());
     (first ?? (isDestructive ? back : submit)).focus();
-    first?.select();
+    first?.select?.();
   }
 
   document.body.append(dialog);

@@ -3,7 +3,15 @@
 import { remedy, waiting } from "./diagnosis.js";
 import { h } from "./dom.js";
 import { absolute, elapsed } from "./time.js";
-import { badge, button, errorBlock, facts, runLink, valueBlock } from "./widgets.js";
+import {
+  badge,
+  button,
+  errorBlock,
+  facts,
+  runLink,
+  unreadableValues,
+  valueBlock,
+} from "./widgets.js";
 
 export function inspector(step, canRestart, controls) {
   const { number, state, started_at, completed_at } = step;
@@ -36,6 +44,7 @@ export function inspector(step, canRestart, controls) {
       ),
     step.progress !== null && valueBlock("Progress", step.progress),
     step.args !== null && valueBlock("Arguments", step.args),
-    state === "completed" && valueBlock("Result", step.result),
+    state === "completed" && !step.unreadable?.result && valueBlock("Result", step.result),
+    unreadableValues(step.unreadable),
   ];
 }

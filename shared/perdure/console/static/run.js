@@ -7,16 +7,33 @@ import { h, redraw } from "./dom.js";
 import { inspector } from "./inspector.js";
 import { Journal } from "./journal.js";
 import { live } from "./live.js";
+import { numbered, resume } from "./resume.js";
 import { address, runAddress } from "./routes.js";
 import { absolute, elapsed, relative } from "./time.js";
 import { Timeline } from "./timeline.js";
-import { badge, button, empty, errorBlock, facts, runLink, table, valueBlock } from "./widgets.js";
+import {
+  badge,
+  button,
+  empty,
+  errorBlock,
+  facts,
+  runLink,
+  table,
+  unreadableValues,
+  valueBlock,
+} from "./widgets.js";
 
 const HISTORY = {
   Ended: (entry) => [badge(entry.state), " ", entry.finished_at && relative(entry.finished_at)],
   "At step": (entry) => entry.step_name,
   Error: ({ error }) => error && errorBlock(error),
   Then: (entry) => [`${entry.action}, `, relative(entry.rewound_at)],
+  Choices: ({ keep = [], rerun = [], results = [], force }) =>
+    Object.entries({ keep, rerun, "result for": results })
+      .filter(([, numbers]) => numbers.length)
+      .map(([verb, numbers]) => `${verb} ${numbered(numbers)}`)
+      .concat(force ? "force" : [])
+      .join("; "),
 };
 
 const canRestart = (status) => status.finished_at !== null || status.state === "blocked";
@@ -52,11 +69,11 @@ export function runPage({ id, parameters }, signal) {
 
   const thenRefresh = (action) => (subject) => action(subject).then(refresh);
   const controls = {
-    resume: thenRefresh(() => actions.resume(id, journal)),
+    resume: thenRefresh((mismatch) => resume(id, journal, mismatch)),
     restart: thenRefresh((number) => actions.restart(status, number)),
     cancel: thenRefresh(() => actions.cancel(id)),
     begin: thenRefresh(() => actions.begin(id)),
-    sendEvent: thenRefresh((wait) => actions.sendEvent(id, wait)),
+    sendEvent: thenRefresh((wait) => actions.sendEvent(id, wait, status.state === "failed")),
     changeLimit: thenRefresh(actions.changeLimit),
     reveal(number) {
       timeline.reveal(number);
@@ -143,10 +160,12 @@ export function runPage({ id, parameters }, signal) {
     redraw(parts.diagnosis, [state, error, in_progress, waiting_for, culprit], () =>
       diagnosis(status, culprit, controls),
     );
-    redraw(parts.values, [args, context, result, state === "completed"], () => [
-      valueBlock("Run's arguments", args),
+    const { unreadable = {} } = status;
+    redraw(parts.values, [args, context, result, state === "completed", unreadable], () => [
+      unreadableValues(unreadable),
+      !unreadable.args && valueBlock("Run's arguments", args),
       context !== null && valueBlock("Context", context),
-      state === "completed" && valueBlock("Run's result", result),
+      state === "completed" && !unreadable.result && valueBlock("Run's result", result),
     ]);
     drawInspector();
   }
@@ -164,10 +183,9 @@ export function runPage({ id, parameters }, signal) {
     const from = () => (journal.step(timeline.selected) ? timeline.selected : null);
     return [
       canRestart(status) && button("Restart", () => controls.restart(from())),
-      !status.finished_at && [
+      (!status.finished_at || status.state === "failed") &&
         button("Send event", () => controls.sendEvent(wait())),
-        button("Cancel", controls.cancel),
-      ],
+      !status.finished_at && button("Cancel", controls.cancel),
     ];
   }
 

@@ -68,8 +68,15 @@ export function errorBlock(error, { open = false } = {}) {
     null,
     h("p.message", null, clipped(errorLine(error))),
     stack ? h("details", { open }, h("summary", null, "Stack"), stack) : null,
+    Object.keys(error.data ?? {}).length > 0 &&
+      h("details", null, h("summary", null, "Data"), h("div.value", null, valueTree(error.data))),
   );
 }
+
+export const unreadableValues = (causes = {}) =>
+  Object.entries(causes).map(([name, cause]) =>
+    h("p.warning", null, `Cannot read the ${name}. ${cause}`),
+  );
 
 export function valueBlock(title, json) {
   const copy = () =>
