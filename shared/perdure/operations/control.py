@@ -154,7 +154,7 @@ def configure(
     reset: bool = False,
 ) -> None:
     """Change a pool's limit (0 pauses it) or log level, or `reset` it to the limit in the code."""
-    engine.app.check_pool(pool)
+    engine.outline.check_pool(pool)
     if reset and max_parallelism is not None:
         raise InvalidRequest("Give max_parallelism or reset, not both.")
     changes: dict[str, Any] = {}

@@ -109,12 +109,16 @@ class Status:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What `Handle.result()` polls for. `result` stays tagged, for the annotation to decode."""
+    """What `Handle.result()` polls for. `result` stays tagged, for the annotation to decode.
+
+    `notes` is for Python's client, to rebuild the result as it was.
+    """
 
     name: str
     state: State
     result: Any
     error: ErrorInfo | None
+    notes: Any = field(default=None, metadata=OMIT_EMPTY)
 
 
 @dataclass(frozen=True)

@@ -135,4 +135,4 @@ def _value(value: Any, what: str) -> Any:
 
 def _within_limit(data: bytes, what: str) -> Any:
     check_size(len(data), MAX_INBOUND_BYTES, what)
-    return loads(data)
+    return loads(data, notes=True)
