@@ -39,16 +39,18 @@ class Program:
     parts: tuple[Part, ...]
     collects: bool  # it goes on after an item fails, and raises at the end
     ending: str  # what it then raises: the first error, a group, one `from` the first, or a count
-    helper: bool  # an item's work is a function of its own
-    scoped: bool
-    width: int  # the limit of a map or a semaphore
-    compensation: str  # a refund or an alert, and where
-    afterwards: str  # a step between the last item and the raise: index, summary or alert
-    edit: str  # what the deploy before the first resume changes
-    second_failure: str
-    has_source: bool
-    cold: bool
+    helper: bool = False  # an item's work is a function of its own
+    scoped: bool = False
+    width: int = 1  # the limit of a map or a semaphore
+    compensation: str = ""  # a refund or an alert, and where
+    afterwards: str = ""  # a step between the last item and the raise: index, summary or alert
+    edit: str = ""  # what the deploy before the first resume changes
+    second_failure: str = ""
+    has_source: bool = True
+    cold: bool = False
+    # These three are set as its story goes on.
     edited: bool = False
+    fallback_in_doubt: bool = False  # a resume reruns the failure that a fallback step handled
     unstable: bool = False  # the call whose string was changed has `unstable_args`
 
     @property
@@ -66,6 +68,8 @@ class Program:
     def complication(self):
         if self.compensation:
             return "compensation"
+        if self.fallback_in_doubt:
+            return "a fallback's cause is rerun"
         if self.depends_on_failure:
             return "depends on the failure"
         return self.edit and f"edit: {self.edit}"

@@ -59,7 +59,7 @@ class Story:
         return self.report
 
     def _run(self):
-        self._break_something()
+        self.break_something()
         self.deploy()
         self.client.options(id=self.id, start_async=True).start("batch")
         for _ in range(MOST_STOPS):
@@ -84,7 +84,7 @@ class Story:
         self.status = self.client.status(self.id)
         return self.status
 
-    def _break_something(self):
+    def break_something(self):
         if self.program.edit in ("corrected argument", "own bug"):
             return
         _, world = reference.run(self.program, approves=lambda label: False)
@@ -132,10 +132,20 @@ class Story:
             self.program = self.report.program = programs.edited(self.program, failed)
             self.say(f"deploy: {self.program.edit}")
             self.deploy()
+        if self._reruns_a_handled_failure():
+            self.program = self.report.program = replace(self.program, fallback_in_doubt=True)
         self.report.resumes += 1
         self.asked.clear()
         # An error that does not lead to the failed steps leaves the operator to name them.
         return self.resume(rerun="failed") if self.program.ending == "count" else self.resume()
+
+    def _reruns_a_handled_failure(self):
+        """A failed fallback leads back to the failure that it handled. So does rerun="failed"."""
+        if self.program.ending == "count":
+            return bool(self.world.unreachable)
+        fallbacks = {part.function for part in self.program.parts if part.kind == "fallback"}
+        failed = (call for call in self.world.calls if call.receipt is None)
+        return any(c.function in fallbacks and c.words in self.world.unreachable for c in failed)
 
     def resume(self, **choices):
         """Resume, and answer what is asked beforehand. False if the story cannot go on."""

@@ -42,6 +42,7 @@ class World:
         self.effects = {}  # by receipt, oldest first
         self.events = []
         self.got = {}  # what the workflow had noted when it last failed
+        self.unreachable = set()  # the arguments of each call that needed a fallback
         self._can_fail = can_fail
         self._countdowns = []
 
@@ -69,6 +70,7 @@ class World:
 
     def _call(self, function, words):
         if function == "unreachable":
+            self.unreachable.add(words)
             raise LookupError("This service is down for good.")
         fails = any(word.endswith("@typo") for word in words)
         if function in self._can_fail:
