@@ -89,7 +89,7 @@ class Provider:
         self._server.server_close()
 
     def answer(self, body=None, *, status=200, headers=None, times=1):
-        """Queue the answer to a coming request. Bytes are sent as they are, and the rest as JSON."""
+        """Queue the answer to a coming request. Bytes are sent as they are, the rest as JSON."""
         self._answers.extend([_Answer(body, status, headers or {})] * times)
 
     def hang(self):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from perdure.local.functions import Functions, InvocationFailed
 from perdure.local.triggers import Event, Trigger, Triggers
 from perdure.model.clock import SECOND, Clock, Millis
+from perdure.sdk import step_loop
 
 # Real seconds between looks at the queues while workers run, since they send as they go.
 _POLL = 0.002
@@ -54,7 +55,8 @@ class Dispatcher:
                 delivery.stalls += 1
                 self.changed.notify_all()
         try:
-            yield delivery is not None
+            with step_loop.set_aside():
+                yield delivery is not None
         finally:
             with self.changed:
                 if delivery:

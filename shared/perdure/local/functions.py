@@ -9,14 +9,12 @@ import importlib
 import itertools
 import json
 import random
-import signal
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
-from perdure.engine.worker.user_code import CtrlC, ProcessDied
+from perdure.engine.worker.user_code import ProcessDied
 from perdure.errors import Unavailable, ValueTooLarge
 from perdure.local.account import Account
 from perdure.local.moto_patches import ACCOUNT_ID
@@ -24,6 +22,7 @@ from perdure.model import topology
 from perdure.model.clock import SECOND, Clock, Millis, to_datetime
 from perdure.model.topology import FunctionName
 from perdure.sdk.app import App
+from perdure.sdk.ctrl_c import marking_ctrl_c
 from perdure_functions.container import Container
 
 MAX_PAYLOAD_BYTES = 6 * 1024 * 1024
@@ -117,7 +116,7 @@ class Functions:
 
         survived = False
         try:
-            with _marking_ctrl_c():
+            with marking_ctrl_c():
                 response = _isolated(run)
             survived = True
             return response
@@ -201,21 +200,3 @@ def _isolated(call: Callable[[], Any]) -> Any:
         return contextvars.Context().run(call)
     finally:
         asyncio._set_running_loop(loop)
-
-
-@contextmanager
-def _marking_ctrl_c() -> Iterator[None]:
-    """So that Ctrl-C ends a test or the demo, and is not recorded as the failure of a step."""
-
-    def interrupt(*_: object) -> None:
-        raise CtrlC
-
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -24,6 +26,7 @@ class CurrentStep:
     idempotency_key: str
     _make_client: Callable[[], Client] = field(repr=False)
     _save_progress: Callable[[object], None] = field(repr=False)
+    _ended: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
 
     @property
     def client(self) -> Client:
@@ -32,13 +35,34 @@ class CurrentStep:
 
     def report_progress(self, value: object) -> None:
         """Show a value of up to 1 KB in the workflow's status. Each call is one write."""
+        self._check_running()
         self._save_progress(value)
 
+    def _check_running(self) -> None:
+        # A task that serves later steps must not be handed this one's idempotency key.
+        if self._ended.is_set():
+            raise PerdureError(
+                f"The attempt of {self.name} that started this task or thread has ended. "
+                "Await or cancel such work before the step returns."
+            )
 
-running_step: ContextVar[CurrentStep] = ContextVar("perdure_step")
+
+_running: ContextVar[CurrentStep] = ContextVar("perdure_step")
+
+
+@contextmanager
+def running(step: CurrentStep) -> Iterator[None]:
+    """Make this the current step, for the block and for the tasks that it starts."""
+    token = _running.set(step)
+    try:
+        yield
+    finally:
+        step._ended.set()
+        _running.reset(token)
 
 
 def current_step() -> CurrentStep:
-    if (step := running_step.get(None)) is None:
+    if (step := _running.get(None)) is None:
         raise PerdureError("current_step() works only in a step that a workflow is running.")
+    step._check_running()
     return step
