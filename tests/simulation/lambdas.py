@@ -101,6 +101,7 @@ class Lambdas:
         self._idle = {}
         self._overlap_ends = 0
         self.releases = [release]
+        self.deaths = 0
 
     def deploy(self, release, overlap):
         self.releases.append(release)
@@ -130,6 +131,7 @@ class Lambdas:
                 reply = _HANDLERS[function](event, process)
         except ProcessDied:
             scheduler.note(name, "died")
+            self.deaths += 1
             container.close()
             if scheduler.violation is not None:
                 raise

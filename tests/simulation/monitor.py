@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from perdure.model import tries
 from perdure.model.clock import SECOND
 from perdure.model.order_log import LogPage
 from perdure.model.records import (
@@ -86,7 +87,8 @@ class Monitor:
             self._finished(process, new)
         if new.state == State.BLOCKED and (old is None or old.state != State.BLOCKED):
             is_behind = self._world.lambdas.releases[-1].patched and not process.release.patched
-            require(process.release.broken or is_behind, f"{id} was blocked by matching code")
+            is_excused = process.release.broken or is_behind or self._has_kept_dying(new)
+            require(is_excused, f"{id} was blocked by matching code")
         if new.state == DELETING:
             self._endings.setdefault((id, new.finishes), State.CANCELED)
         elif new.visible:
@@ -95,6 +97,10 @@ class Monitor:
             require(order[: len(known)] == known, f"the order of {id}'s outcomes was rewritten")
             self._orders[key] = order
             audit.check_is_watched(self._world, new)
+
+    def _has_kept_dying(self, workflow):
+        is_stalled = self._mirror.error_type(workflow) == "WorkflowStalled"
+        return is_stalled and self._world.lambdas.deaths >= tries.MOST
 
     def _transition(self, process, old, new):
         require, id = self._require, new.id

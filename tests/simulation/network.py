@@ -7,6 +7,7 @@ from functools import cache, partial
 from types import SimpleNamespace
 
 from botocore.exceptions import ClientError, ReadTimeoutError
+from greenlet import getcurrent
 
 from tests.infra import permissions
 from tests.simulation.backend import TRANSACTION, cancellation, refusal
@@ -33,6 +34,9 @@ class Connection:
 
     def client(self, service):
         return Connection(self._network, service)
+
+    def side_by_side(self, calls):
+        return self._network.side_by_side(calls)
 
     def __getattr__(self, method):
         return partial(self._network.call, self._service, _operation(method))
@@ -85,6 +89,20 @@ class Network:
             process.sleep(max(world.tables.settles_at - scheduler.now, 0))
         self._travel(process)
         return reply
+
+    def side_by_side(self, calls):
+        """Each call gives way by itself, as a thread would."""
+        process, scheduler, results = self._world.process, self._world.scheduler, {}
+
+        def make(place, call):
+            getcurrent().process = process
+            results[place] = call()
+
+        for place, call in enumerate(calls):
+            scheduler.spawn(partial(make, place, call))
+        while len(results) < len(calls):
+            process.sleep(2)
+        return [results[place] for place in range(len(calls))]
 
     def _travel(self, process):
         world = self._world
@@ -145,7 +163,8 @@ class Network:
         if operation == "GetObject":
             if request["Key"] not in self.objects:
                 raise refusal(operation, "NoSuchKey", 404)
-            return {"Body": io.BytesIO(self.objects[request["Key"]])}
+            body = self.objects[request["Key"]]
+            return {"Body": io.BytesIO(body), "ContentLength": len(body)}
         if operation == "ListObjectsV2":
             keys = [key for key in self.objects if key.startswith(request["Prefix"])]
             return {"Contents": [{"Key": key} for key in keys]}

@@ -57,8 +57,11 @@ class Queues:
             return {
                 "EventSourceMappings": [{"UUID": name, "State": state, "ScalingConfig": scaling}]
             }
-        assert operation == "SendMessageBatch", operation
         queue = self._queues[request["QueueUrl"].removeprefix(deployment.queue_url_prefix)]
+        if operation == "GetQueueAttributes":
+            waiting = sum(each.visible_at <= self._world.scheduler.now for each in queue.messages)
+            return {"Attributes": {"ApproximateNumberOfMessages": str(waiting)}}
+        assert operation == "SendMessageBatch", operation
         failed = []
         for entry in request["Entries"]:
             if self._world.weather.strikes(Fault.PARTIAL_BATCH, process.name):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, Generic, TypeVar
 
 from perdure.client import session
-from perdure.errors import WaitTimeout, WorkflowCanceled, WorkflowFailed
+from perdure.errors import Unavailable, WaitTimeout, WorkflowCanceled, WorkflowFailed
 from perdure.model.clock import Duration, span
 from perdure.model.records import FINISHED, State
 from perdure.sdk.app import Definition
@@ -14,6 +15,9 @@ from perdure.values.codec import codec_for
 from perdure.values.tagged import dumps
 
 R = TypeVar("R", covariant=True)
+
+# Seconds for which polls may keep failing. Past that, the cause is unlikely to pass by itself.
+_LONGEST_OUTAGE = 120
 
 
 class Handle(Generic[R]):
@@ -34,9 +38,17 @@ class Handle(Generic[R]):
         """Wait for the value, or raise `WorkflowFailed`, `WorkflowCanceled` or `WaitTimeout`."""
         client = self._client
         seen: list[Outcome] = []
+        answered_at = time.monotonic()
 
         def finished() -> bool:
-            seen[:] = [session.parse(Outcome, client.call("result", id=self.id))]
+            nonlocal answered_at
+            try:
+                seen[:] = [session.parse(Outcome, client.call("result", id=self.id))]
+            except Unavailable:
+                if time.monotonic() > answered_at + _LONGEST_OUTAGE:
+                    raise
+                return False
+            answered_at = time.monotonic()
             return seen[0].state in FINISHED
 
         if not client.wait(finished, None if timeout is None else span(timeout, "timeout")):

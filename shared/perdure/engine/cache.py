@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import Generic, Protocol, TypeVar
 
 from perdure.model.records import Workflow
 
-MAX_BYTES = 96 * 2**20
+# A third of the function's memory. Runs are weighed on the high side, so they take less.
+MAX_BYTES = int(os.environ.get("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1024")) * 2**20 // 3
 
 
 class Cached(Protocol):

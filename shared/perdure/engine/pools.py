@@ -8,12 +8,13 @@ from typing import Any
 from perdure.model import topology
 from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.keys import POOLS_SCOPE
-from perdure.model.messages import QueueProbe
+from perdure.model.messages import Delayed, QueueProbe
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.side_records import PoolSettings
 from perdure.model.writes import AtMost, Update, key
 from perdure.sdk.app import App
 from perdure.sdk.outline import Outline
+from perdure.store.patience import TO_THE_END, patience
 from perdure.store.root import Store
 
 _FRESH_FOR = 2 * SECOND
@@ -22,6 +23,8 @@ _FRESH_FOR = 2 * SECOND
 _FRESH_FOR_AT_MOST = MINUTE
 _PROBE_GAP = 30 * SECOND
 _PROBE_PRESUMED_LOST = 5 * MINUTE
+# Even in a queue with no order at all, a message is passed this often once in 256 times.
+_PROBE_LAPS = 8
 
 
 class Pools:
@@ -90,8 +93,24 @@ class Pools:
         self.refresh()
         return [QueueProbe(pool, now)] if won else []
 
+    @patience(TO_THE_END)
     def probe_arrived(self, probe: QueueProbe) -> None:
-        self._update(probe.pool, {"drained_to": probe.sent_at}, drained_to=AtMost(probe.sent_at))
+        """Note that the queue has drained as far as the probe, or send it round again.
+
+        A standard queue may let it overtake, so it proves nothing while messages are waiting. A
+        backlog that shrinks is waited out. One that lasts must not keep a lost step lost for ever.
+        """
+        backlog, _, _ = self._store.backlog(topology.pool_queue(probe.pool))
+        is_shrinking = probe.backlog is None or backlog < probe.backlog
+        laps = (probe.laps or 0) + (not is_shrinking)
+        if backlog and laps < _PROBE_LAPS:
+            again = probe._replace(backlog=backlog, laps=laps)
+            self._store.queues.send(
+                [Delayed(again, _PROBE_GAP)]
+            )  # if this is lost, another follows
+        else:
+            at = probe.sent_at
+            self._update(probe.pool, {"drained_to": at}, drained_to=AtMost(at))
 
     def _update(self, pool: str, changes: dict[str, Any], **expect: Any) -> bool:
         row = key(PoolSettings, POOLS_SCOPE, pool)

@@ -33,10 +33,15 @@ class Work(NamedTuple):
 
 
 class QueueProbe(NamedTuple):
-    """A pool's queue: when this comes out, so has all that was queued before `sent_at`."""
+    """A pool's queue: finds out when all that was queued before `sent_at` has come out.
+
+    One that is sent round again has the `backlog` that it last saw, and counts its `laps`.
+    """
 
     pool: str
     sent_at: Millis
+    backlog: int | None = None
+    laps: int | None = None
 
 
 class Alarm(NamedTuple):
@@ -66,6 +71,7 @@ class Sweep(NamedTuple):
     shard: str
     until: Millis
     after: str
+    since: Millis | None = None  # if set, rows that were due before this are left out
 
 
 Message: TypeAlias = Wake | Work | QueueProbe | Alarm | OutboxTask | Purge | Sweep

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from perdure.engine.core import Engine
-from perdure.errors import ErrorInfo
-from perdure.model import keys
+from perdure.engine.core import RESTORE, Engine
+from perdure.errors import ErrorInfo, InvalidValue
+from perdure.model import keys, tries
 from perdure.model.clock import Millis, to_datetime
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import (
@@ -22,8 +23,11 @@ from perdure.model.records import (
     Workflow,
 )
 from perdure.sdk.views import Status, StepInfo, WaitReason
+from perdure.store.calling import PayloadMissing, PermanentAwsError, StaleRead
 from perdure.values import failures
 from perdure.values.tagged import loads
+
+T = TypeVar("T")
 
 _STEPS_SHOWN = 3
 _LIMITS: dict[str | None, WaitReason] = {
@@ -43,6 +47,20 @@ class _Wait(NamedTuple):
 _NO_WAIT = _Wait(None, None)
 
 
+def read_and_describe(engine: Engine, what: str, read: Callable[[Describer], T]) -> T:
+    """A value that is missing may have been deleted just now. Only a second look can tell."""
+    missing: set[Payload] = set()
+
+    def attempt() -> T:
+        described = read(describer := Describer(engine))
+        if not describer.missing <= missing:
+            missing.update(describer.missing)
+            raise StaleRead("A value was deleted while it was being read.")
+        return described
+
+    return engine.retry_on_conflict(what, attempt)
+
+
 class Describer:
     """`loaded` counts the bytes of values read so far, so that a page can stop in time."""
 
@@ -50,12 +68,27 @@ class Describer:
         self._engine = engine
         self._now = engine.clock.now()
         self.loaded = 0
+        self.missing: set[Payload] = set()
 
     def value(self, payload: Payload | None) -> Any:
         return None if payload is None else loads(self._load(payload))
 
     def error(self, payload: Payload | None) -> ErrorInfo | None:
-        return None if payload is None else failures.describe(self._load(payload))
+        """If it cannot be read, this says so in its place."""
+        try:
+            return None if payload is None else failures.describe(self._load(payload))
+        except InvalidValue as error:
+            return ErrorInfo(type(error).__name__, f"The stored error is unreadable. {error}")
+
+    def values(self, **payloads: Payload | None) -> tuple[dict[str, Any], dict[str, str]]:
+        """Each value by its name, and the cause for each that is None because it is unreadable."""
+        values, unreadable = dict.fromkeys(payloads), {}
+        for name, payload in payloads.items():
+            try:
+                values[name] = self.value(payload)
+            except InvalidValue as error:
+                unreadable[name] = str(error)
+        return values, unreadable
 
     def status(
         self, workflow: Workflow, run_input: RunInput, open_steps: list[Step] | None
@@ -63,13 +96,16 @@ class Describer:
         """A listing gives no `open_steps`."""
         in_progress = [self.step(workflow, step) for step in open_steps or ()]
         wait = _NO_WAIT if open_steps is None else self._workflow_wait(workflow, in_progress)
+        values, unreadable = self.values(
+            args=run_input.args, context=run_input.context, result=workflow.result
+        )
         return Status(
             workflow.id,
             workflow.name,
             State(workflow.state),
-            self.value(run_input.args),
-            self.value(run_input.context),
-            self.value(workflow.result),
+            values["args"],
+            values["context"],
+            values["result"],
             self.error(workflow.error),
             workflow.generation,
             in_progress,
@@ -79,19 +115,21 @@ class Describer:
             moment(workflow.finished_at),
             workflow.parent_id,
             wait.reason,
+            unreadable=unreadable,
         )
 
     def step(self, workflow: Workflow, step: Step) -> StepInfo:
         state = self._state(workflow, step)
         is_open = state in (StepState.PENDING, StepState.RUNNING)
         wait = self._step_wait(step) if is_open else _NO_WAIT
+        values, unreadable = self.values(args=step.args, result=step.result, progress=step.progress)
         return StepInfo(
             step.number,
             step.name,
             StepKind(step.kind),
             state,
-            self.value(step.args),
-            self.value(step.result),
+            values["args"],
+            values["result"],
             self.error(step.error),
             step.attempts,
             to_datetime(step.created_at),
@@ -102,12 +140,19 @@ class Describer:
             None if step.pool == INLINE_POOL else step.pool,
             wait.words,
             moment(wait.until),
-            self.value(step.progress),
+            values["progress"],
             wait.reason,
+            unreadable=unreadable,
         )
 
     def _load(self, payload: Payload) -> bytes:
-        data = self._engine.payloads.load(payload)
+        try:
+            data = self._engine.payloads.load(payload)
+        except PayloadMissing as error:
+            self.missing.add(payload)
+            raise InvalidValue(f"{error} {RESTORE}") from None
+        except PermanentAwsError as error:  # as for an object that has been moved to Glacier
+            raise InvalidValue(f"S3 refuses to return a stored value. {error}") from None
         self.loaded += len(data)
         return data
 
@@ -152,7 +197,10 @@ class Describer:
         if workflow.state == State.CREATED:
             return _Wait(WaitReason.BEGIN, "begin()")
         if workflow.state == State.BLOCKED:
-            return _Wait(WaitReason.DEPLOY, "a deploy of code that matches its journal")
+            return self._block(workflow)
+        if workflow.tries >= tries.MOST:
+            words = "its next turn, which keeps failing: see the replay function's log"
+            return _Wait(WaitReason.NEXT_TURN, words)
         if workflow.began_at is None and workflow.start_at > self._now:
             start_time = to_datetime(workflow.start_at).isoformat()
             return _Wait(WaitReason.START_TIME, f"its start time, {start_time}")
@@ -161,6 +209,15 @@ class Describer:
         if workflow.due_at:
             return _Wait(WaitReason.NEXT_TURN, "its next turn")
         return _Wait(WaitReason.NOTHING_DURABLE, "nothing durable: only a cancel can end it")
+
+    def _block(self, workflow: Workflow) -> _Wait:
+        match (error := self.error(workflow.error)) and error.type:
+            case "ResumeUnsafe":
+                words = "an answer to its question: resume it with keep or rerun"
+                return _Wait(WaitReason.ANSWER, words)
+            case "WorkflowStalled" | "InvalidValue":
+                return _Wait(WaitReason.DEPLOY, "a deploy, or a repair of what its error names")
+        return _Wait(WaitReason.DEPLOY, "a deploy of code that matches its journal")
 
 
 def _delay(step: Step) -> _Wait:

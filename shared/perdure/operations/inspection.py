@@ -14,7 +14,7 @@ from perdure.model.keys import INPUT_NUMBER, REWIND_PREFIX, all_with
 from perdure.model.records import RunInput, State, Step, Workflow
 from perdure.model.records import StepState as Stored
 from perdure.model.side_records import RewindRecord
-from perdure.operations.describing import Describer, moment
+from perdure.operations.describing import Describer, moment, read_and_describe
 from perdure.operations.parameters import DEFAULT_PAGE, Limit, Name, Order, cursor_at, position_of
 from perdure.replay import archive
 from perdure.sdk.outline import functions_of
@@ -31,6 +31,8 @@ from perdure.sdk.views import (
 from perdure.store.calling import StaleRead
 from perdure.store.database import batches
 from perdure.store.shards import HOOK_TROUBLE
+from perdure.values import failures
+from perdure.values.tagged import loads
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -44,7 +46,7 @@ _OPEN = {"state": {Stored.PENDING, Stored.RUNNING}, "withdrawn": None}
 def status(engine: Engine, id: Name) -> Status:
     """A workflow's state, arguments and outcome, and the steps that it waits for."""
 
-    def read() -> Status:
+    def read(describer: Describer) -> Status:
         workflow = engine.workflow(id)
         if (run_input := engine.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
             raise StaleRead(f"The journal of {id} has no input row.")
@@ -53,18 +55,19 @@ def status(engine: Engine, id: Name) -> Status:
             numbers = (workflow.oldest_open, workflow.steps - 1)
             steps = engine.db.query(Step, workflow.run, numbers, where=_OPEN)
         awaited = islice((step for step in steps if step.ordinal is not None), MAX_IN_PROGRESS)
-        return Describer(engine).status(workflow, run_input, list(awaited))
+        return describer.status(workflow, run_input, list(awaited))
 
-    return engine.retry_on_conflict(f"read workflow {id}", read)
+    return read_and_describe(engine, f"read workflow {id}", read)
 
 
 def result(engine: Engine, id: Name) -> Outcome:
     """Only a workflow's state and outcome: one read, for polling."""
 
     def read() -> Outcome:
-        row, describer = engine.workflow(id), Describer(engine)
-        outcome = describer.value(row.result), describer.error(row.error)
-        return Outcome(row.name, State(row.state), *outcome)
+        row, load = engine.workflow(id), engine.payloads.load
+        value = None if row.result is None else loads(load(row.result))
+        error = None if row.error is None else failures.describe(load(row.error))
+        return Outcome(row.name, State(row.state), value, error)
 
     return engine.retry_on_conflict(f"read workflow {id}", read)
 
@@ -81,11 +84,11 @@ def list_workflows(
     listing = ("workflows", name, state, order)
     after = position_of(cursor, *listing)
 
-    def read() -> Page[Status]:
+    def read(describer: Describer) -> Page[Status]:
         states = None if state is None else [state]
         rows = list(islice(matching(engine, name, states, after, order, limit + 1), limit + 1))
         inputs = engine.db.get_many(RunInput, [(row.run, INPUT_NUMBER) for row in rows[:limit]])
-        by_run, describer = {run_input.run: run_input for run_input in inputs}, Describer(engine)
+        by_run = {run_input.run: run_input for run_input in inputs}
         if len(by_run) != len(rows[:limit]):
             raise StaleRead("A workflow was deleted or continued while it was being listed.")
         return _page(
@@ -96,7 +99,7 @@ def list_workflows(
             lambda row: cursor_at(row.birth, *listing),
         )
 
-    return engine.retry_on_conflict("list workflows", read)
+    return read_and_describe(engine, "list workflows", read)
 
 
 def list_steps(
@@ -110,8 +113,8 @@ def list_steps(
     listing = ("steps", id, order)
     after = position_of(cursor, *listing)
 
-    def read() -> Page[StepInfo]:
-        workflow, describer = engine.workflow(id), Describer(engine)
+    def read(describer: Describer) -> Page[StepInfo]:
+        workflow = engine.workflow(id)
         first, last = 0, workflow.steps - 1
         if after is not None and order == "asc":
             first = int(after) + 1
@@ -128,7 +131,7 @@ def list_steps(
             lambda step: cursor_at(str(step.number), *listing),
         )
 
-    return engine.retry_on_conflict(f"list the steps of workflow {id}", read)
+    return read_and_describe(engine, f"list the steps of workflow {id}", read)
 
 
 def list_completion_failures(

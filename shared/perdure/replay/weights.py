@@ -4,6 +4,7 @@ EXECUTION = 20_000
 CALL = 1_000
 
 _BYTE = 4
+_ASCII_BYTE = 2  # Python keeps such text in one byte a character, and other text in up to four
 _MEMBER = 60
 _LIST = 100
 _OBJECT = 500
@@ -14,4 +15,5 @@ def of_value(json: bytes) -> int:
     if len(json) < 12:  # CALL allows for it
         return 0
     containers = _LIST * json.count(b"[") + _OBJECT * json.count(b"{")
-    return _BYTE * len(json) + _MEMBER * json.count(b",") + containers
+    per_byte = _ASCII_BYTE if json.isascii() and b"\\u" not in json else _BYTE
+    return per_byte * len(json) + _MEMBER * json.count(b",") + containers

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from perdure.model import topology
@@ -38,9 +39,20 @@ class Indexes:
         return [str(shard) for shard in range(self._deployment.shards)]
 
     def due(
-        self, table: Table, shard: str, until: Millis, after: str = "", page_size: int = 1000
+        self,
+        table: Table,
+        shard: str,
+        until: Millis,
+        after: str = "",
+        page_size: int = 1000,
+        since: Millis | None = None,
     ) -> Iterator[Due]:
         request = self._request(table, topology.DUE, shard, "<=", {"N": str(until)})
+        if since is not None:
+            request["KeyConditionExpression"] = (
+                "#partition = :partition AND #sort BETWEEN :since AND :bound"
+            )
+            request["ExpressionAttributeValues"][":since"] = {"N": str(since)}
         request["Limit"] = page_size
         if after:
             request["ExclusiveStartKey"] = json.loads(after)
@@ -49,8 +61,8 @@ class Indexes:
             key = tuple(item[name]["S"] for name in keys)
             yield Due(key, int(item["due_at"]["N"]), json.dumps(item))
 
-    def blocked(self) -> Iterator[Due]:
-        return self.due(topology.WORKFLOWS, shards.BLOCKED_SHARD, 0)
+    def blocked(self, most: int) -> list[Due]:
+        return list(islice(self.due(topology.WORKFLOWS, shards.BLOCKED_SHARD, 0, "", most), most))
 
     def workflows(
         self,

@@ -9,14 +9,17 @@ from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel, delete
 from perdure.engine.turn import children
 from perdure.engine.worker import limits
+from perdure.errors import InvalidValue
 from perdure.model.clock import SECOND, to_datetime
 from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Alarm, Message, OutboxTask, Purge, Sweep, UnreadableMessage, Wake
-from perdure.model.records import DELETING, Workflow
+from perdure.model.records import DELETING, State, Workflow
 from perdure.model.side_records import FinishOutbox, PendingUpload, RetiredRun
 from perdure.model.writes import Delete
 from perdure.store import payloads
+from perdure.store.calling import PayloadMissing
 from perdure.store.patience import BRIEF, TO_THE_END, patience
+from perdure.values import failures, packing
 
 
 @patience(TO_THE_END)
@@ -68,7 +71,7 @@ def _do(engine: Engine, task: OutboxTask) -> bool:
 
 def _complete(engine: Engine, finish: FinishOutbox) -> bool:
     if finish.parent_id is not None:
-        children.answer(engine, finish)
+        _answer(engine, finish)
     if finish.has_children:
         workflow = engine.db.get(Workflow, finish.workflow_id)
         if (
@@ -91,6 +94,17 @@ def _complete(engine: Engine, finish: FinishOutbox) -> bool:
     engine.payloads.discard([finish.outcome])
     engine.db.write(Delete(finish))
     return True
+
+
+def _answer(engine: Engine, finish: FinishOutbox) -> None:
+    """An outcome that cannot be read fails the parent's step, which would else wait for ever."""
+    try:
+        children.answer(engine, finish)
+    except (PayloadMissing, InvalidValue) as error:
+        # If it was deleted because the parent has been answered, this does nothing.
+        lost = InvalidValue(f"The outcome of workflow {finish.workflow_id} is unreadable. {error}")
+        outcome = packing.compress(failures.capture(lost))
+        children.answer(engine, finish._replace(state=State.FAILED, outcome=outcome))
 
 
 def _settle(engine: Engine, upload: PendingUpload) -> None:

@@ -1,7 +1,7 @@
 """Makes up for lost messages and dead workers, whenever a turn finds its `patrol_at` has come.
 
 It expires dead claims, and resends steps. A step is resent only once a `QueueProbe` that was sent
-after it has come out of the same queue, so a backlog is never multiplied.
+after it has found the same queue drained, so a backlog is never multiplied.
 """
 
 from __future__ import annotations
@@ -13,10 +13,11 @@ from perdure.engine.core import Engine
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import StepLost
 from perdure.model import schedule, step_states
-from perdure.model.clock import SECOND, Millis
+from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.messages import Wake
 from perdure.model.policies import DEFAULT_POOL, INLINE_POOL
 from perdure.model.records import State, Step, StepState
+from perdure.store.calling import Throttled, WriteConflict
 from perdure.values import failures
 
 _CLOCK_SKEW = 30 * SECOND
@@ -24,6 +25,9 @@ _CLOCK_SKEW = 30 * SECOND
 _GAP_PER_STEP = 10
 # Up to this many children are simply all read, when one is known to have answered.
 _FEW_CHILDREN = 25
+# A worker that AWS has been refusing needs this long to get its result in, once AWS relents.
+_AFTER_TROUBLE = 15 * SECOND
+_LONGEST_REPRIEVE = 5 * MINUTE
 
 
 def refresh(run: RunState, wakes: Sequence[Wake], now: Millis) -> None:
@@ -55,7 +59,7 @@ def _recover(engine: Engine, run: RunState, now: Millis) -> Millis | None:
             return now
         step = run.steps[number]
         if not step.finished and (mended := _mend(engine, step, now)) != step:
-            if engine.db.attempt(step_states.rewrite(step, mended)):
+            if _write(engine, step, mended):
                 run.steps.learn(mended._replace(revision=step.revision + 1))
                 engine.send(step_states.work_for(mended, now))
                 if step.state == StepState.RUNNING or step.sent_at is not None:
@@ -64,14 +68,29 @@ def _recover(engine: Engine, run: RunState, now: Millis) -> Millis | None:
             else:
                 run.refresh([number])
         if not (step := run.steps[number]).finished:
-            checks.append(schedule.next_check(step, now))
+            reprieve = _reprieve(engine, step) if step.state == StepState.RUNNING else 0
+            checks.append(max(schedule.next_check(step, now), reprieve))
     soonest = now + max(SECOND, min(_GAP_PER_STEP * len(checks), schedule.LONGEST_CHECK_GAP))
     return max(min(checks), soonest) if checks else None
 
 
+def _reprieve(engine: Engine, step: Step) -> Millis:
+    """While this turn has trouble with AWS, so may a worker that is trying to record its result."""
+    troubled_until = engine.store.caller.troubled_at + _AFTER_TROUBLE
+    return min(troubled_until, step.lease_until + _LONGEST_REPRIEVE)
+
+
+def _write(engine: Engine, step: Step, mended: Step) -> bool:
+    try:
+        engine.db.write(step_states.rewrite(step, mended), stale_after=0)
+    except (WriteConflict, Throttled):
+        return False
+    return True
+
+
 def _mend(engine: Engine, step: Step, now: Millis) -> Step:
     if step.state == StepState.RUNNING:
-        if step.lease_until > now:
+        if max(step.lease_until, _reprieve(engine, step)) > now:
             return step
         lost = StepLost(
             f"Attempt {step.attempts} of {step.name} never reported: its worker died or stalled."
