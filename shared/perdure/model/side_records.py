@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perdure.model.clock import Millis
 from perdure.model.keys import PLAN_NUMBER
-from perdure.model.records import Payload
+from perdure.model.records import Payload, State
 
 
 class PlanRow(NamedTuple):
@@ -85,6 +85,9 @@ class FinishOutbox(NamedTuple):
     parent_run: str | None = None
     parent_step: int = 0
     outcome: Payload | None = None  # a copy for the parent, which outlives a cleanup
+
+    def as_failure(self, error: Payload) -> "FinishOutbox":
+        return self._replace(state=State.FAILED, outcome=error)
 
 
 class RetiredRun(NamedTuple):

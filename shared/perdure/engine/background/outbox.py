@@ -13,7 +13,7 @@ from perdure.errors import InvalidValue
 from perdure.model.clock import SECOND, to_datetime
 from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Alarm, Message, OutboxTask, Purge, Sweep, UnreadableMessage, Wake
-from perdure.model.records import DELETING, State, Workflow
+from perdure.model.records import DELETING, Workflow
 from perdure.model.side_records import FinishOutbox, PendingUpload, RetiredRun
 from perdure.model.writes import Delete
 from perdure.store import payloads
@@ -104,7 +104,7 @@ def _answer(engine: Engine, finish: FinishOutbox) -> None:
         # If it was deleted because the parent has been answered, this does nothing.
         lost = InvalidValue(f"The outcome of workflow {finish.workflow_id} is unreadable. {error}")
         outcome = packing.compress(failures.capture(lost))
-        children.answer(engine, finish._replace(state=State.FAILED, outcome=outcome))
+        children.answer(engine, finish.as_failure(outcome))
 
 
 def _settle(engine: Engine, upload: PendingUpload) -> None:
