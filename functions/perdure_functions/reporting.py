@@ -12,11 +12,20 @@ from aws_lambda_powertools.metrics import EphemeralMetrics
 
 from perdure.model import telemetry
 from perdure.model.telemetry import Metric
+from perdure.values.loggable import loggable
 
 # CloudWatch takes 100 values of a metric in one document, and Powertools prints at that number.
 _MOST_VALUES = 99
 _OWN_KEYS = frozenset(
-    {*vars(logging.makeLogRecord({})), "level", "message", "service", "timestamp"}
+    {
+        *dir(logging.makeLogRecord({})),
+        "asctime",
+        "location",
+        "level",
+        "message",
+        "service",
+        "timestamp",
+    }
 )
 
 
@@ -27,7 +36,10 @@ class Reporter:
         self._deployment = deployment
         self._write = write
         self._formatter = LambdaPowertoolsFormatter(
-            log_record_order=["level", "message", "timestamp"], utc=True, service="perdure"
+            log_record_order=["level", "message", "timestamp"],
+            utc=True,
+            service="perdure",
+            json_deserializer=str,  # a message stays text, even if it reads as JSON
         )
         self._formatter.remove_keys(["location"])
         self._values: dict[tuple[Metric, str | None], list[float]] = {}
@@ -41,8 +53,9 @@ class Reporter:
         if level >= self._level:
             record = logging.LogRecord("perdure", level, "", 0, message, None, None)
             for name, value in fields.items():
-                setattr(record, f"{name}_" if name in _OWN_KEYS else name, value)
-            self._write(self._formatter.format(record))
+                setattr(record, f"{name}_" if name in _OWN_KEYS else name, loggable(value))
+            # Standard output refuses a lone surrogate, whose escape is also valid JSON.
+            self._write(self._formatter.format(record).encode(errors="backslashreplace").decode())
 
     def measure(self, metric: Metric, value: float = 1, pool: str | None = None) -> None:
         values = self._values.setdefault((metric, pool if metric.per_pool else None), [])

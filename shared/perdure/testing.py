@@ -11,6 +11,7 @@ from typing import Any
 from perdure.errors import InvalidValue, JournalMismatch
 from perdure.replay import archive
 from perdure.sdk.app import App
+from perdure.sdk.ctrl_c import marking_ctrl_c
 
 try:
     from perdure.local.runtime import LocalRuntime
@@ -37,5 +38,7 @@ def replay(app: App, journal: str | os.PathLike[str] | Mapping[str, Any]) -> Non
             document = json.loads(Path(journal).read_bytes())
         except (ValueError, RecursionError) as error:
             raise InvalidValue(f"{journal} is not a journal: it is not JSON ({error}).") from None
-    if (problem := archive.replay(app, document)) is not None:
+    with marking_ctrl_c():
+        problem = archive.replay(app, document)
+    if problem is not None:
         raise JournalMismatch(problem.message)

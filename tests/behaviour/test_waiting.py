@@ -139,7 +139,8 @@ def test_an_event_id_takes_one_send(app, runtime, client, do):
     handle = client.start(flow)
     runtime.run_until_idle()
     link = steps(client, handle.id)[1].result
-    client.send_event(handle.id, "approval", False)
+    with pytest.raises(EventNotFound, match="by its event id"):
+        client.send_event(handle.id, "approval", False)
     client.send_event(event_id=link, value=True)
 
     with pytest.raises(EventClosed):

@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# anyio itself knows its cancellations by this.
+_FROM_ANYIO = "Cancelled via cancel scope"
+
 
 class Cause(str):
     """A cancellation's message, which remembers the outcome that led to it.
@@ -44,9 +47,18 @@ class Future(_Ordered, asyncio.Future[T]):
 
 
 class Task(_Ordered, asyncio.Task[T]):
+    origin = ""  # the line that created it
+
     def __init__(self, coroutine: Any, loop: Any, **options: Any) -> None:
         self._rank = loop.next_rank()  # first, since asyncio puts a new task in a set
         super().__init__(coroutine, loop=loop, **options)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if not isinstance(msg, str) or not msg.startswith(_FROM_ANYIO):
+            return super().cancel(msg)
+        # anyio walks a set of cancel scopes, in the order of their addresses.
+        with self._loop.waking_in_order(self._rank):
+            return super().cancel(msg if isinstance(msg, Cause) else self._loop.cause(msg))
 
 
 _StockGathering: Any = vars(asyncio.tasks)["_GatheringFuture"]

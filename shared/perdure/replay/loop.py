@@ -13,13 +13,14 @@ import itertools
 import sys
 import zlib
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from perdure.errors import NotDeterministic
 from perdure.model.clock import Millis
-from perdure.replay import futures
+from perdure.replay import futures, slips
 from perdure.replay.futures import Cause, Future, Task, exceptions_of
 from perdure.replay.reuse.trail import Trail, current_trail
 from perdure.sdk.watchdog import DeadlineExceeded
@@ -62,8 +63,7 @@ def _refusal(what: str) -> Any:
 
     def refuse(*_args: object, **_kwargs: object) -> NoReturn:
         raise NotDeterministic(
-            f"A workflow cannot use {what}, since a replay could not repeat them. "
-            "Move that code into an @app.action, and call it with ctx.run()."
+            slips.explain(f"uses {what}, and a replay cannot repeat them", slips.INTO_A_STEP)
         )
 
     return refuse
@@ -76,7 +76,10 @@ class Loop(asyncio.AbstractEventLoop):
     cancellations inherit.
     """
 
-    def __init__(self, start_timer: StartTimer, blame: Callable[[], tuple[int, ...]]) -> None:
+    def __init__(
+        self, start_timer: StartTimer, blame: Callable[[], tuple[int, ...]], mistakes: slips.Slips
+    ) -> None:
+        self.perdure_slips = mistakes  # by which a step's function knows who is calling it
         self.now: Millis = 0
         self.delivering: int | None = None  # the step whose outcome the code saw last
         self._start_timer = start_timer
@@ -84,6 +87,9 @@ class Loop(asyncio.AbstractEventLoop):
         self._ranks = itertools.count()
         self._halted = False
         self._ready: deque[_Ready] = deque()
+        self._waking: int | None = None  # see `waking_in_order`
+        self._unordered: list[tuple[int, _Ready]] = []
+        self._rang_at = 0.0
         self._tasks: dict[asyncio.Task[Any], None] = {}  # a set that keeps its order
         self._failed: list[asyncio.Future[Any]] = []
         self._failed_gathers: list[Any] = []
@@ -105,7 +111,8 @@ class Loop(asyncio.AbstractEventLoop):
 
     def drain(self) -> None:
         """Run until every task waits."""
-        while self._ready and not self._halted:
+        while (self._ready or self._unordered) and not self._halted:
+            self._order_wakes()
             ready = self._ready.popleft()
             if not ready.handle.cancelled():
                 ready.context.run(ready.callback, *ready.args)
@@ -116,7 +123,7 @@ class Loop(asyncio.AbstractEventLoop):
 
     def advance(self, now: Millis, delivering: int | None = None) -> None:
         """Set the clock, for the start of the code or for a step's outcome."""
-        self.now, self.delivering = now, delivering
+        self.now, self.delivering, self._rang_at = now, delivering, 0.0
 
     def next_rank(self) -> int:
         """A number for a new future, by which it hashes."""
@@ -171,9 +178,25 @@ class Loop(asyncio.AbstractEventLoop):
         """For each `asyncio.wait` that timed out: its timer's step, and the exceptions it held."""
         return [(timer.number, errors) for timer, errors in self._expired_waits]
 
-    def cause(self) -> Cause:
+    @contextmanager
+    def waking_in_order(self, rank: int) -> Iterator[None]:
+        """What a series of these blocks schedules runs by rank, whichever block came first."""
+        outer = self._waking
+        self._waking = rank if outer is None else outer
+        try:
+            yield
+        finally:
+            self._waking = outer
+
+    def _order_wakes(self) -> None:
+        if self._unordered:
+            self._unordered.sort(key=lambda entry: entry[0])
+            self._ready.extend(ready for _, ready in self._unordered)
+            self._unordered.clear()
+
+    def cause(self, text: str = "") -> Cause:
         """The message for a cancellation that is requested at this moment."""
-        cause = Cause("")
+        cause = Cause(text)
         cause.number, cause.handling = self.delivering, self._blame()
         return cause
 
@@ -183,7 +206,12 @@ class Loop(asyncio.AbstractEventLoop):
         if context is None:
             context = contextvars.copy_context()
         handle = asyncio.Handle(callback, args, self, context)
-        self._ready.append(_Ready(handle, callback, args, context))
+        ready = _Ready(handle, callback, args, context)
+        if self._waking is None:
+            self._order_wakes()
+            self._ready.append(ready)
+        else:
+            self._unordered.append((self._waking, ready))
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
@@ -207,17 +235,28 @@ class Loop(asyncio.AbstractEventLoop):
         return timer
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        def ring() -> None:
+            # anyio sets its timer again if the clock is short of `when` by a rounding error.
+            if when - self.time() < 0.001:
+                self._rang_at = when
+            callback(*args)
+
         # The delay is stored, so the noise of subtracting floats is rounded away.
-        return self.call_later(round(when - self.time(), 3), callback, *args, context=context)
+        return self.call_later(round(when - self.time(), 3), ring, context=context)
 
     def _timer_handle_cancelled(self, timer: _Timer) -> None:
         timer.call.cancel()
 
     def time(self) -> float:
-        return self.now / 1000
+        return max(self.now / 1000, self._rang_at)
 
     def create_future(self) -> Future[Any]:
+        if sys._getframe(1).f_code is asyncio.wrap_future.__code__:
+            _refusal("threads")()  # or the code would wait for one for ever
         return Future(self)
+
+    def get_task_factory(self) -> None:
+        return None
 
     def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> Any:
         _refuse_as_completed(coro)
@@ -234,6 +273,7 @@ class Loop(asyncio.AbstractEventLoop):
             name=f"Task-{self.next_rank()}" if name is None else name,
             context=context,
         )
+        task.origin = slips.creating_line()
         self._tasks[task] = None
         task.add_done_callback(self._forget)
         if awaited is not None:
@@ -270,9 +310,10 @@ class Loop(asyncio.AbstractEventLoop):
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         """Report nothing: an exception that nobody retrieved is in the journal already."""
 
-    run_in_executor = call_soon_threadsafe = _refusal("threads")
+    run_in_executor = call_soon_threadsafe = set_default_executor = _refusal("threads")
     subprocess_exec = subprocess_shell = _refusal("subprocesses")
     add_signal_handler = _refusal("signals")
+    set_task_factory = _refusal("task factories")
     run_forever = run_until_complete = _refusal("nested event loops")
     getaddrinfo = getnameinfo = create_connection = create_server = _refusal("sockets")
     create_unix_connection = create_unix_server = create_datagram_endpoint = _refusal("sockets")

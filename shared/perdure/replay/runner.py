@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import functools
 import sys
 import traceback
 from collections.abc import Callable, Coroutine
@@ -23,7 +24,9 @@ from perdure.replay.endings import Canceled, Continued, Continuing, Ending, Fail
 from perdure.replay.loop import Loop, StartTimer
 from perdure.replay.outcomes import Load
 from perdure.replay.reuse.trail import Trail, current_trail
+from perdure.replay.slips import Slips
 from perdure.sdk.app import App
+from perdure.sdk.ctrl_c import CtrlC
 from perdure.sdk.watchdog import Deadline, DeadlineExceeded
 from perdure.values import failures
 
@@ -31,19 +34,30 @@ T = TypeVar("T")
 
 # Code can catch a cancellation and wait again, so discarding it gives up in the end.
 _DISCARD_ROUNDS = 20
+# What would end a program ends only the run whose code raised it.
+_EXITS = (SystemExit, KeyboardInterrupt, asyncio.CancelledError)
 
 
 class Runner:
     """Runs the tasks of one execution, and records its ending."""
 
     def __init__(
-        self, app: App, workflow: Workflow, run_input: RunInput, load: Load, start_timer: StartTimer
+        self,
+        app: App,
+        workflow: Workflow,
+        run_input: RunInput,
+        load: Load,
+        start_timer: StartTimer,
+        log: Callable[..., None] = lambda *_, **__: None,
     ) -> None:
         self.workflow_id = workflow.id
         self.workflow_name = workflow.name
         self.definition = app.find(workflow.name)
         self.blame = Blame()
-        self.loop = Loop(start_timer, self.blame.handling)  # type: ignore[abstract]
+        module = self.definition.function.__module__ if self.definition else ""
+        log = functools.partial(log, workflow_id=workflow.id, workflow=workflow.name)
+        slips = Slips(module or "", run_input.strict, log)
+        self.loop = Loop(start_timer, self.blame.handling, slips)  # type: ignore[abstract]
         self.deadline = Deadline(span(app.guard.busy, "busy") / SECOND)
         self.ending: Ending | None = None
         self.cancel_delivered = False
@@ -76,6 +90,8 @@ class Runner:
                 act(*args)
         except DeadlineExceeded as error:
             self.stall(error)
+        except _EXITS as error:  # from a poll's condition, or a validator
+            self.end_with(error)
         self.blame.ignore(None)
         if (fault := self._store_fault) is not None:
             self._store_fault = None
@@ -88,13 +104,18 @@ class Runner:
             self.loop.drain()
         except Halt:
             pass
-        except (Exception, SystemExit) as error:  # from a bare callback, or a task's sys.exit()
+        except (Exception, *_EXITS) as error:  # from a bare callback, or a task's sys.exit()
             self.end_with(error)
 
     def evaluate(self, function: Callable[[], T]) -> T:
         """Call code that makes no durable call, such as a poll's condition, under the deadline."""
-        with self.deadline:
-            return function()
+        try:
+            with self.deadline:
+                return function()
+        except CtrlC:
+            raise
+        except _EXITS as error:
+            raise RuntimeError("The code tried to exit.") from error
 
     def cancel(self) -> None:
         """Within `enter`, raise `CancelledError` in the main task, which may still clean up."""
@@ -136,6 +157,8 @@ class Runner:
 
     def end_with(self, error: BaseException) -> None:
         """End according to an exception that has escaped from the code."""
+        if isinstance(error, CtrlC):
+            raise error
         if self.cancel_delivered and isinstance(error, asyncio.CancelledError):
             self.end(Canceled(graceful=True))
         elif (args := Continuing.args_in(error)) is not None:

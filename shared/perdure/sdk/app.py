@@ -1,10 +1,12 @@
-"""The registry of workflows and steps. Decorators hand back the plain function, unchanged."""
+"""The registry of workflows and steps. What a decorator hands back is still a plain function."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
+import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, overload
@@ -22,6 +24,7 @@ from perdure.model.policies import (
     check_timeout,
 )
 from perdure.model.records import StepKind
+from perdure.sdk.declaration import Declaration, guarded, workflow_slips
 from perdure.values.signature import Signature
 
 Function: TypeAlias = Callable[..., Any]
@@ -38,10 +41,16 @@ class Definition:
     kind: StepKind
     function: Function
     signature: Signature
+    declaration: Declaration
     retry: Retry | bool | None = None
     pool: str | None = None
     timeout: Millis | None = None
     unstable_args: frozenset[str] = frozenset()  # parameters that a replay does not compare
+
+    @property
+    def outermost(self) -> Function:
+        """What to call: the function, with any decorators that are above Perdure's own."""
+        return self.declaration.outer() or self.function
 
 
 class App:
@@ -71,6 +80,7 @@ class App:
         self.workflows: dict[str, Definition] = {}
         self.steps: dict[str, Definition] = {}
         self._by_function: dict[object, Definition] = {}
+        self._latest: Declaration | None = None
 
     @overload
     def workflow(self, function: F, /) -> F: ...
@@ -190,14 +200,23 @@ class App:
         timeout: Duration | None = None,
         unstable_args: bool | Iterable[str] = False,
     ) -> Function:
-        if not inspect.isfunction(function):
+        if not inspect.isfunction(function) and not inspect.ismethod(function):
+            remedy = "Give options by keyword."
+            if callable(function) or isinstance(function, classmethod):
+                remedy = "Call it from a plain function, and decorate that."
             raise DefinitionError(
-                f"@app.{kind} decorates a function, not {function!r:.80}. Give options by keyword."
+                f"@app.{kind} decorates a function, not {function!r:.80}. {remedy}"
             )
         name = check_name(function.__name__ if name is None else name, "A name")
         if name in self.workflows or name in self.steps:
             raise DefinitionError(f"{name!r} is registered twice. Give one of them name=.")
+        if (slips := workflow_slips()) is not None:
+            slips.refuse(
+                f"declares the {kind} {name}, which a worker in another process would not have",
+                "Declare it, or import its module, when the app's module is imported.",
+            )
         _check_shape(kind, name, function)
+        returned = function if kind is StepKind.WORKFLOW else guarded(function, kind, name)
         signature = Signature(
             function, name, skip_first=kind in _FIRST_PARAMETER, namespace=namespace
         )
@@ -206,27 +225,47 @@ class App:
             kind,
             function,
             signature,
+            Declaration(function, returned),
             retry=check_retry(retry),
             pool=None if pool is None else self.check_pool(pool),
             timeout=None if timeout is None else check_timeout(timeout, f"The timeout of {name}"),
             unstable_args=_unstable(name, signature, unstable_args),
         )
         (self.workflows if kind is StepKind.WORKFLOW else self.steps)[name] = definition
-        self._by_function[function] = definition
-        setattr(function, _MARK, definition)
-        return function
+        for each in (function, returned):
+            self._by_function[each] = definition
+            if inspect.isfunction(each):  # a bound method takes no attributes
+                setattr(each, _MARK, definition)
+        # In a loop, the name that the previous one was declared under is about to be reused.
+        if self._latest is not None:
+            self._latest.outer()
+        self._latest = definition.declaration
+        return returned
 
 
 _FIRST_PARAMETER = {StepKind.WORKFLOW: "ctx: Context", StepKind.MUTATION: "tx: Transaction"}
 
 
 def _check_shape(kind: StepKind, name: str, function: Function) -> None:
+    first = next(iter(inspect.signature(function).parameters.values()), None)
+    is_in_class = function.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
+    if is_in_class and first and first.name in ("self", "cls") and first.annotation is first.empty:
+        raise DefinitionError(
+            f"@app.{kind} cannot decorate the method {function.__qualname__}{_place(function)}: a "
+            f"worker would have no `{first.name}`. Make it a plain function, or register the "
+            f"method of one object, as in `step = app.{kind}(instance.{function.__name__})`."
+        )
     if kind is StepKind.WORKFLOW and not inspect.iscoroutinefunction(function):
         raise DefinitionError(f"Workflow {name} must be an `async def`.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise DefinitionError(f"Step {name} is a generator. Return a list instead.")
     if kind in _FIRST_PARAMETER and not inspect.signature(function).parameters:
         raise DefinitionError(f"The {kind} {name} must take `{_FIRST_PARAMETER[kind]}` first.")
+
+
+def _place(function: Function) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f" ({os.path.basename(code.co_filename)}:{code.co_firstlineno})" if code else ""
 
 
 def _unstable(name: str, signature: Signature, given: bool | Iterable[str]) -> frozenset[str]:
@@ -248,7 +287,16 @@ def _unstable(name: str, signature: Signature, given: bool | Iterable[str]) -> f
 def definition_of(target: Function | str) -> Definition | None:
     """The definition that a decorator last gave this function, in whichever app."""
     found = getattr(target, _MARK, None)
-    return found if isinstance(found, Definition) else None
+    if not isinstance(found, Definition):
+        return None
+    # `functools.wraps` copies the mark, and a bound method shows its function's.
+    if target not in (found.function, found.declaration.returned, found.outermost):
+        what = f"a wrapper around the {found.kind} {found.name}, which a worker would not call"
+        remedy = f"Put its decorator below @app.{found.kind}{_place(found.function)}."
+        if (slips := workflow_slips()) is None:
+            raise DefinitionError(f"This is {what}. {remedy}")
+        slips.refuse(f"passes {what}", remedy)
+    return found
 
 
 def name_of(target: Function | str) -> str:
@@ -269,6 +317,14 @@ def load_app(reference: str) -> App:
         raise DefinitionError(f"Name the app as package.module:app, not {reference!r}.")
     try:
         module = importlib.import_module(module_name)
+    except SystemExit as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        top = next((each for each in reversed(frames) if each.name == "<module>"), frames[-1])
+        raise DefinitionError(
+            f"Cannot import {module_name}: {os.path.basename(top.filename)}:{top.lineno} raised "
+            f"SystemExit({error.code!r:.300}). Put a script's own work under "
+            '`if __name__ == "__main__":`.'
+        ) from error
     except Exception as error:
         raise DefinitionError(
             f"Cannot import {module_name}: {type(error).__name__}: {error}"

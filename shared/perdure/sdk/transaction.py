@@ -99,8 +99,9 @@ class Transaction:
         error: str | BaseException | None = None,
         event_id: str | None = None,
         key: str | None = None,
+        even_if_failed: bool = False,
     ) -> None:
-        self._staged.send_event(**wire.event(id, name, value, error, event_id, key))
+        self._staged.send_event(**wire.event(id, name, value, error, event_id, key, even_if_failed))
 
 
 class TransactionStarter:

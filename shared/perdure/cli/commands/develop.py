@@ -18,6 +18,7 @@ from perdure.cli.commands.inspect import Name
 from perdure.cli.exits import Code
 from perdure.cli.target import DEV_PORT, Target
 from perdure.errors import InvalidRequest, InvalidValue
+from perdure.sdk.ctrl_c import marking_ctrl_c
 from perdure.sdk.views import CheckReport, Problem
 
 Reference = Annotated[str, typer.Argument(metavar="APP", help="The App, as package.module:app.")]
@@ -98,7 +99,7 @@ def check(
     if journals and name is not None:
         raise InvalidRequest("--name chooses among live workflows, so it takes no files.")
     # What the app prints is not part of the report.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), marking_ctrl_c():
         loaded = load_app(_importable(app))
         loaded.validate()
         if not journals:

@@ -11,7 +11,7 @@ from perdure.model import workflow_states
 from perdure.model.clock import Millis
 from perdure.model.keys import DEDUP_PREFIX, TOKEN_PREFIX, event_slot
 from perdure.model.messages import Wake
-from perdure.model.records import FINISHED, State, Workflow
+from perdure.model.records import FINISHED, State, Step, StepKind, Workflow
 from perdure.model.side_records import BufferedEvent, DedupKey, EventToken
 from perdure.model.workflow_states import inbox_fence
 from perdure.model.writes import Check, Create, Update, Write
@@ -116,6 +116,8 @@ class EventBatch:
             dedup_key in self._used or engine.db.get(DedupKey, *dedup_key)
         ):
             return None
+        if token is None:
+            _check_not_by_id(engine, workflow, name)
         if token is not None and (token.number is not None or token[:2] in self._used):
             raise EventClosed(f"Event {event_id!r} has been sent already.")
         is_kept = sending.even_if_failed and workflow.state == State.FAILED
@@ -168,6 +170,25 @@ def _accepting(workflow: Workflow, if_failed: str = "") -> Workflow:
             + (if_failed if workflow.state == State.FAILED else "")
         )
     return workflow
+
+
+def _check_not_by_id(engine: Engine, workflow: Workflow, name: str) -> None:
+    """Refuse a send by name if every open wait of that name listens for an event id."""
+    slots, unsent = (TOKEN_PREFIX, f"{TOKEN_PREFIX}~"), {"name": name, "number": None}
+    if workflow.finished_at is not None or workflow.oldest_open >= workflow.steps:
+        return
+    if not any(engine.db.query(EventToken, workflow.inbox, slots, where=unsent)):
+        return
+    numbers = (workflow.oldest_open, workflow.steps - 1)
+    named = {"kind": StepKind.EVENT, "name": name, "withdrawn": None}
+    steps = engine.db.query(Step, workflow.run, numbers, where=named)
+    waits = [step for step in steps if not step.finished]
+    if waits and all(wait.event_id for wait in waits):
+        raise EventNotFound(
+            f"Workflow {workflow.id!r} waits for {name!r} by its event id, at step "
+            f"{waits[0].number}, so a send by name would not reach it. Give the event_id, which "
+            "its status shows."
+        )
 
 
 def _was_written(engine: Engine, event: BufferedEvent, sending: Sending) -> bool:

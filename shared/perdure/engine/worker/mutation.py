@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from perdure.errors import (
     WorkflowConflict,
 )
 from perdure.model.options import Options
+from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import Step
 from perdure.model.writes import MAX_TRANSACTION_ITEMS, Create, Foreign, Write
 from perdure.sdk.transaction import Transaction
@@ -59,8 +61,18 @@ def run(
             raise AttemptFailed(ConditionFailed(message), may_retry=False) from None
         if recorded is not None:
             staged.committed()
+            _apply_limit(engine, code, staged.max_parallelism)
         return recorded
     raise AttemptFailed(Unavailable("Others kept changing the workflows that it writes to."), True)
+
+
+def _apply_limit(engine: Engine, code: UserCode, limit: int | None) -> None:
+    """A start's `max_parallelism`. It moves a trigger, so it cannot be part of the transaction."""
+    try:
+        if limit is not None and limit != engine.pools.settings(DEFAULT_POOL).max_parallelism:
+            code.client().configure(DEFAULT_POOL, max_parallelism=limit)
+    except Unavailable as error:  # the writes have committed, so the step has succeeded
+        engine.telemetry.log(logging.WARNING, "pool limit not applied", reason=str(error))
 
 
 def _parsed(options: dict[str, Any]) -> Options:
@@ -80,6 +92,7 @@ class Staged:
         self.foreign: list[Foreign] = []
         self.versioned: list[Model] = []
         self.event_batch = events.EventBatch(engine)
+        self.max_parallelism: int | None = None
         self._new_workflows: dict[str, NewWorkflow] = {}
 
     def write(self, action: str, request: dict[str, Any], versioned: Model | None = None) -> None:
@@ -97,6 +110,8 @@ class Staged:
         definition = engine.app.require(workflow)
         args = requests.arguments(definition, **arguments)
         checked = requests.checked(engine, _parsed(options))
+        if checked.max_parallelism is not None:
+            self.max_parallelism = checked.max_parallelism
         if (id := checked.id) in self._new_workflows:
             if self._new_workflows[id].workflow.origin != create.origin_of(workflow, args):
                 raise WorkflowConflict(f"This mutation starts two different runs as {id!r}.")

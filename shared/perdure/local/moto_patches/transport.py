@@ -28,6 +28,7 @@ from werkzeug.exceptions import HTTPException
 
 from perdure.local.moto_patches import dynamodb_expressions, dynamodb_limits, dynamodb_rows, sqs
 from perdure.local.moto_patches.patching import LOCK, Patches
+from perdure.replay import slips
 
 __all__ = ["ACCOUNT_ID", "LOCK", "connect_directly", "mocked"]
 
@@ -99,6 +100,7 @@ def _set_variable(name: str, value: str | None) -> None:
 
 
 def _locked(original: Callable[..., Any], *args: Any) -> Any:
+    slips.notice("socket.connect")  # as a request from workflow code would, on AWS
     with LOCK:
         return original(*args)
 
