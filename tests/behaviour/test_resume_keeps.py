@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from perdure import App, ResumePlan
+from perdure import App, ResumePlan, ResumeUnsafe
 from tests.behaviour.looking import failure
 
 ITEMS = ["a", "b", "c"]
@@ -108,7 +108,9 @@ def test_drift_is_seen_past_a_step_that_only_the_failure_led_to(
 
     handle = outage(flow, "a")
     runtime.advance(60)
-    client.resume(handle.id)
+    with pytest.raises(ResumeUnsafe, match='Step 1 "do"'):
+        client.resume(handle.id)
+    client.resume(handle.id, keep=[1])
     runtime.run_until_idle()
 
     assert (handle.status().state, ran["b"]) == ("blocked", 1)
@@ -126,7 +128,9 @@ def test_a_call_that_depends_on_the_rerun_step_runs_with_its_new_arguments(
             raise errors[0]
 
     handle = outage(flow, "b")
-    client.resume(handle.id)
+    with pytest.raises(ResumeUnsafe, match='Step 3 "do"'):
+        client.resume(handle.id)
+    client.resume(handle.id, rerun=[3])
 
     handle.result()
     assert ran == {"a": 1, "b": 2, "c": 1, "1 failed": 1, "0 failed": 1}
@@ -215,7 +219,7 @@ def test_a_patch_is_false_where_a_kept_step_passed_before_it_existed(
     runtime.deploy(version(False))
     handle = outage("flow", "flaky")
     runtime.deploy(version(True))
-    client.resume(handle.id)
+    client.resume(handle.id, keep=[2] if shape == "loop" else [])
 
     assert handle.result() is True
     assert ran == {"flaky": 2, "old": 1}
@@ -238,6 +242,6 @@ def test_a_report_of_the_failure_neither_blocks_nor_hides_a_later_patch(
         return ctx.patched("later")
 
     handle = outage(flow, "a")
-    client.resume(handle.id)
+    client.resume(handle.id, rerun=[1])
 
     assert handle.result() is True

@@ -202,7 +202,9 @@ def test_an_item_that_was_cut_short_takes_no_later_items_number(
     assert handle.result() == drawn
 
 
-def test_an_approval_is_kept_past_a_task_whose_arguments_have_changed(app, client, do, broken):
+def test_an_approval_is_kept_past_a_task_whose_arguments_have_changed(
+    app, runtime, client, do, broken
+):
     @app.workflow
     async def flow(ctx):
         (source,) = await asyncio.gather(ctx.run(do, "a"), return_exceptions=True)
@@ -220,6 +222,10 @@ def test_an_approval_is_kept_past_a_task_whose_arguments_have_changed(app, clien
         client.send_event(handle.id, "verdict", item)
     failure(handle)
     broken.clear()
-    client.resume(handle.id)
+    client.resume(handle.id, keep=[2, 4, 6], rerun=[1, 3, 5])
+    runtime.run_until_idle()
+    # Nothing is left to tell the approvals apart, so it asks whether they come in the same order.
+    assert handle.status().error.type == "ResumeUnsafe"
+    client.resume(handle.id, keep=[2, 4, 6])
 
     assert handle.result() == ITEMS

@@ -44,6 +44,7 @@ TABLE = {
     "reopen": ((1,), f"{PENDING} CLAIMED WAITING", None),
     "make_reusable": ((0,), ANY, None),
     "redeliver": ((1, NOW), "COMPLETED FAILED", None),
+    "supply_result": ((b"j1", NOW), "COMPLETED FAILED", "COMPLETED"),
     "forget_outcome": ((), "COMPLETED FAILED", "IDLE"),
     "forget_attempts": ((), f"{PENDING} CLAIMED", "IDLE"),
 }

@@ -48,6 +48,17 @@ class StepKind(StrEnum):
     MARKER = "marker"  # what ctx.patched and ctx.create_event leave
 
 
+class Evidence(StrEnum):
+    """Why a resume has kept a step that came after the failure."""
+
+    INDEPENDENT = "independent"  # the code makes the call with the failure withheld
+    SCOPE = "scope"  # it is in another scope than the failure
+    ROUND = "round"  # it is in another round of a loop
+    LIKELY_ROUND = "likely"  # by its site alone, so its call is looked at again when it comes
+    OPERATOR = "operator"  # who has said to keep it
+    ANY_ARGS = "any_args"  # and that, when its arguments were in question
+
+
 FINISHED = frozenset({State.COMPLETED, State.FAILED, State.CANCELED})
 ACTIVE = frozenset({State.RUNNING, State.BLOCKED})
 POOL_KINDS = frozenset({StepKind.ACTION, StepKind.QUERY, StepKind.MUTATION})
@@ -103,6 +114,7 @@ class Workflow(NamedTuple):
     parent_id: str | None = None
     parent_run: str | None = None
     parent_step: int = 0
+    resumed_at: int | None = None  # how much of the order log its latest resume kept
     hook_of: str | None = None  # set on the hidden workflow that runs another's on_complete
 
     @property
@@ -148,6 +160,13 @@ class Step(NamedTuple):
     follows: int | None = None  # the call before it in its task, unless that is `number - 1`
     task: str = ""  # which task made the call, if not the one that made `follows`
     site: int = 0  # a checksum of the lines that made the call. It is a hint, and never a mismatch.
+    origin: int = 0  # the same, of the lines that started its task
+    scope: str = ""  # the path of its `ctx.scope`
+    scope_index: int = 0  # which call of that scope it is
+    times: tuple[int, ...] = ()  # what `ctx.now()` gave in that scope, before the call
+    salt: tuple[int, ...] = ()  # set if the random values before the call were new to a resume
+    evidence: str | None = None  # an `Evidence`
+    is_rerun: bool = False  # a resume has reset it, and the code has yet to reopen it
     digest: bytes | None = None  # of arguments too long to compare as stored
     handling: tuple[int, ...] = ()  # steps whose exceptions were being handled at the call
     born: int = 0  # the generation that created it: part of the idempotency key
@@ -196,6 +215,20 @@ class Step(NamedTuple):
     @property
     def is_patch(self) -> bool:
         return self.kind == StepKind.MARKER and self.name.startswith(PATCH_PREFIX)
+
+    @property
+    def may_have_acted(self) -> bool:
+        if self.kind == StepKind.EVENT:
+            return self.event_number is not None
+        return self.started_at is not None and self.kind != StepKind.SLEEP and not self.is_patch
+
+    @property
+    def takes_new_args(self) -> bool:
+        return self.is_rerun and self.kind != StepKind.WORKFLOW  # a child has its own journal
+
+    @property
+    def is_kept_by_operator(self) -> bool:
+        return self.evidence in (Evidence.OPERATOR, Evidence.ANY_ARGS)
 
     @property
     def lease_until(self) -> Millis:

@@ -135,7 +135,7 @@ def release(step: Step, resend_at: Millis | None) -> Update:
         state=StepState.PENDING,
         token=None,
         attempts=step.attempts - 1,
-        started_at=step.started_at if step.attempts > 1 else None,
+        started_at=step.started_at if step.attempts > 1 or step.generation > step.born else None,
         sent_at=resend_at,
     )
     return Update(step, difference(step, released), {"revision": 1}, claim_fence(step))
@@ -210,7 +210,7 @@ def withdraw(step: Step, position: int | None) -> Step:
 @transition(ANY - FINISHED)
 def reopen(step: Step, generation: int) -> Step:
     """The code of this generation awaits it, so it may start again."""
-    return step._replace(withdrawn=None, generation=generation)
+    return step._replace(withdrawn=None, generation=generation, is_rerun=False)
 
 
 @transition(ANY)
@@ -222,6 +222,13 @@ def make_reusable(step: Step, cut: int) -> Step:
 def redeliver(step: Step, rank: int, at: Millis) -> Step:
     """A rewind has cut its outcome from the order log. The code will see it again as it was."""
     return step._replace(echo_rank=rank, echo_at=at)
+
+
+@transition(FINISHED, to={Phase.COMPLETED})
+def supply_result(step: Step, result: Payload, now: Millis) -> Step:
+    """A resume gives it a result in place of its failure. The code sees that as a new outcome."""
+    outcome: dict[str, Any] = {"result": result, "error": None, "echo_rank": None, "echo_at": 0}
+    return step._replace(state=StepState.COMPLETED, completed_at=now, **outcome)
 
 
 def reset(step: Step) -> Step:

@@ -10,12 +10,33 @@ from perdure.model.order_log import Entry
 from perdure.model.records import FORMAT, Payload, RunInput, Step, Workflow
 from perdure.replay.arguments import digest_of
 from perdure.replay.endings import Blocked
-from perdure.replay.execution import Execution
+from perdure.replay.execution import Execution, silent
 from perdure.sdk.app import App
 from perdure.values import failures, packing
 from perdure.values.tagged import dumps, loads
 
 _WORKFLOW_FIELDS = ("id", "name", "state", "began_at", "steps", "issued", "frontier", "logged")
+# What matching a call with a kept step needs. They are exported where they are set.
+_RESUME_FIELDS = (
+    "generation",
+    "resumed_at",
+    "follows",
+    "task",
+    "site",
+    "origin",
+    "born",
+    "scope",
+    "scope_index",
+    "times",
+    "salt",
+    "evidence",
+    "is_rerun",
+    "started_at",
+    "event_id",
+    "event_number",
+    "echo_rank",
+    "echo_at",
+)
 _STEP_FIELDS = ("number", "ordinal", "position", "kind", "name", "state", "attempts")
 _VALUE_FIELDS = ("args", "result", "error")
 
@@ -29,10 +50,15 @@ def dump(
 ) -> dict[str, Any]:
     """A run as JSON, with its values loaded. Users keep these files, so the keys never change."""
 
-    def fields(row: tuple[Any, ...], names: Iterable[str]) -> dict[str, Any]:
+    is_rewound = workflow.generation > 0 or run_input.lineage is not None
+
+    def fields(row: Any, names: Iterable[str]) -> dict[str, Any]:
+        defaults = row._field_defaults
+        extra = (name for name in _RESUME_FIELDS if is_rewound and name in defaults)
+        names = [*names, *(name for name in extra if getattr(row, name) != defaults[name])]
         values = ((name, getattr(row, name)) for name in names)
         return {
-            name: loads(load(value)) if isinstance(value, bytes) else value
+            name: loads(load(value), notes=True) if isinstance(value, bytes) else value
             for name, value in values
             if value is not None
         }
@@ -58,7 +84,7 @@ def replay(app: App, archive: Any) -> ErrorInfo | None:
         entries = [(int(number), int(at)) for number, at in archive["order"]]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InvalidValue(f"This is not a journal that Perdure exported ({error!r}).") from None
-    execution = Execution(app, workflow, run_input, packing.expand, lambda *_, **__: None)
+    execution = Execution(app, workflow, run_input, packing.expand, silent)
     try:
         execution.add_steps(steps.values(), workflow.issued, workflow.steps)
         begun = workflow if workflow.began_at else workflow._replace(began_at=0, frontier=True)

@@ -23,6 +23,7 @@ class Blame:
         self._companions: dict[int, tuple[BaseException, list[BaseException]]] = {}
         self._timeouts: set[int] = set()
         self._outside: BaseException | None = None
+        self._ended_by: BaseException | None = None
         self._held: dict[object, list[BaseException]] = {}
 
     def ignore(self, error: BaseException | None) -> None:
@@ -39,6 +40,9 @@ class Blame:
     def raised(self, error: BaseException, number: int) -> None:
         self._steps[id(error)] = (error, number)
 
+    def has_raised(self, number: int) -> bool:
+        return any(number == step for _, step in self._steps.values())
+
     def timed_out(self, number: int) -> None:
         self._timeouts.add(number)
 
@@ -48,6 +52,8 @@ class Blame:
 
     def fatal(self, error: BaseException, latest: int | None = None) -> list[int]:
         """The steps that `error` leads to, nearest first. `latest` is the last outcome seen."""
+        if self._ended_by is None:
+            self._ended_by = error
         found = (
             number
             for number, by_cancel in self._trace(error)
@@ -58,6 +64,10 @@ class Blame:
         if not numbers and isinstance(error, TimeoutError) and latest in self._timeouts:
             return [latest]
         return numbers
+
+    def ended_the_code(self, error: BaseException) -> bool:
+        """Whether it is, or is behind, the exception that `fatal` was first asked about."""
+        return self._ended_by is not None and any(error is it for it in self._chain(self._ended_by))
 
     def widened(self, fatal: list[int], loop: Loop) -> tuple[int, ...]:
         """`fatal`, plus failures that the code never saw and timeouts that would end a rerun."""
@@ -83,18 +93,23 @@ class Blame:
 
     def _trace(self, error: BaseException) -> Iterator[tuple[int, bool]]:
         """Each step behind `error`, nearest first, and whether the link is a cancellation."""
-        seen = {id(self._outside)}
-        todo = [error]
-        for each in todo:
-            if id(each) in seen:
-                continue
-            seen.add(id(each))
+        for each in self._chain(error):
             if id(each) in self._steps:
                 yield self._steps[id(each)][1], False
             elif isinstance(each, asyncio.CancelledError):
                 for cause in (arg for arg in each.args if isinstance(arg, Cause)):
                     numbers = (cause.number, *cause.handling)
                     yield from ((number, True) for number in numbers if number is not None)
+
+    def _chain(self, error: BaseException) -> Iterator[BaseException]:
+        """The exception and all that are behind it, nearest first."""
+        seen = {id(self._outside)}
+        todo = [error]
+        for each in todo:
+            if id(each) in seen:
+                continue
+            seen.add(id(each))
+            yield each
             if id(each) in self._companions:
                 todo += self._companions[id(each)][1]
             if isinstance(each, BaseExceptionGroup):

@@ -8,8 +8,9 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from perdure.model.clock import Duration, Millis, span
+from perdure.model.keys import PATCH_PREFIX
 from perdure.model.policies import Retry
-from perdure.model.records import StepKind
+from perdure.model.records import Step, StepKind
 from perdure.replay.futures import Future
 from perdure.sdk.app import Definition
 
@@ -26,6 +27,7 @@ class Options(NamedTuple):
     run_at: Millis | None = None
     inline: bool = False
     unstable_args: bool = False
+    item: int = 0  # its index in a `ctx.map`
 
 
 class Wait(NamedTuple):
@@ -83,13 +85,28 @@ class Call(Future[Any]):
         self.kind = kind
         self.name = name  # None for a wait by event id, whose name only the store knows
         self.options = options
-        self.function = name  # the function's own name, whatever `options` calls the step
         self.definition: Definition | None = None
         self.wait = NO_WAIT
         self.site = 0  # a checksum of the lines that made it, where that is needed
+        self.origin = 0
+        self.scope = self.outer_scope = ""
+        self.scope_index = 0
+        self.times: tuple[int, ...] = ()
+        self.salt: tuple[int, ...] = ()
+        self.has_new_args = False  # its step is to be rerun, and was given others
         self.handling: tuple[int, ...] = ()  # steps whose exceptions the code was handling
         self.withdrawn: int | None = None  # the position at which the code cancelled it
         self._on_cancel = on_cancel
+
+    @property
+    def is_patch(self) -> bool:
+        return self.kind is StepKind.MARKER and (self.name or "").startswith(PATCH_PREFIX)
+
+    def recorded_on(self, step: Step) -> Step:
+        """The row, saying that it is this call's."""
+        names = ("ordinal", "position", "handling", "scope", "scope_index", "times", "salt")
+        own = {name: getattr(self, name) for name in names}
+        return step.placed(self.follows, self.task)._replace(**own)
 
     def cancel(self, msg: Any = None) -> bool:
         if cancelled := super().cancel(msg):

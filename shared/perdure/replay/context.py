@@ -6,6 +6,7 @@ import asyncio
 import random
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import (
     TYPE_CHECKING,
@@ -69,7 +70,7 @@ class Context:
     @property
     def random(self) -> random.Random:
         """A generator that gives the same numbers on every replay. Not for secrets."""
-        return self._issuer.random
+        return self._issuer.sources.stream.random
 
     @property
     def logger(self) -> WorkflowLogger:
@@ -77,10 +78,18 @@ class Context:
 
     def now(self) -> datetime:
         """When the workflow received its latest outcome, in UTC."""
-        return to_datetime(self._issuer.now())
+        return to_datetime(self._issuer.sources.now(self._runner.loop.now))
 
     def uuid4(self) -> uuid.UUID:
-        return self._issuer.uuid4()
+        return self._issuer.sources.stream.uuid4()
+
+    def scope(self, key: str | int) -> AbstractContextManager[None]:
+        """Give the calls inside an identity, so that a resume knows whose kept steps are whose.
+
+        Use it for each item of a loop or a queue. Scopes nest, and tasks inherit them. Each has
+        its own `ctx.uuid4()` and `ctx.random`.
+        """
+        return self._issuer.sources.scope.enter(key)
 
     def options(
         self,
@@ -183,8 +192,9 @@ class Context:
         if isinstance(items, set | frozenset):
             raise InvalidArguments("A set has no order that a replay can repeat. Use sorted().")
 
-        def call(item: Any) -> Call:
-            return self._call(definition, (item,), {})
+        def call(index: int, item: Any) -> Call:
+            options = self._options._replace(item=index)
+            return self._issuer.call_function(definition, (item,), {}, options)
 
         work = fan_out(call, list(items), limit, return_exceptions, self._runner.blame)
         return self._runner.loop.create_task(work)
@@ -255,7 +265,7 @@ class Context:
         if limit is not None:
             args["timeout"] = limit / 1000
         wait = Wait(span=limit, is_timeout=True, event_id=event_id)
-        decode = codec_for(type).decode
+        decode = codec_for(type).accept
         return self._issuer.call_builtin(StepKind.EVENT, name, args, self._options, wait, decode)
 
     def create_event(self, name: Event[Any] | str) -> Pending[str]:

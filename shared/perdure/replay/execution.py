@@ -6,21 +6,27 @@ holds live and in replay alike, so the same order of outcomes always leads to th
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from perdure.errors import InvalidArguments, InvalidValue
 from perdure.model.clock import Millis
 from perdure.model.order_log import CANCEL, Entry
-from perdure.model.records import RunInput, Step, StepKind, StepState, Workflow
+from perdure.model.records import Payload, RunInput, Step, StepKind, StepState, Workflow
 from perdure.replay import mismatches, outcomes, weights
 from perdure.replay.commands import NO_WAIT, Call
 from perdure.replay.context import Context
-from perdure.replay.endings import Blocked, Completed, Ending, Halt
-from perdure.replay.issuer import Issuer, Log
+from perdure.replay.endings import Blocked, Completed, Continued, Ending, Halt
+from perdure.replay.issuer import Issuer, Log, Rehearsing, Sighting
 from perdure.replay.outcomes import Load, Raised
+from perdure.replay.reuse.trail import current_trail
 from perdure.replay.runner import Runner
 from perdure.sdk.app import App
 from perdure.sdk.watchdog import DeadlineExceeded
+
+
+def silent(*_: object, **__: object) -> None:
+    """The `log` of an execution whose logging nobody should see."""
 
 
 class Execution:
@@ -31,11 +37,22 @@ class Execution:
     """
 
     def __init__(
-        self, app: App, workflow: Workflow, run_input: RunInput, load: Load, log: Log
+        self,
+        app: App,
+        workflow: Workflow,
+        run_input: RunInput,
+        load: Load,
+        log: Log,
+        rehearsing: Rehearsing | None = None,
     ) -> None:
         self._runner = Runner(app, workflow, run_input, load, self._start_timer)
-        self._issuer = Issuer(app, self._runner, run_input, log)
+        rehearse = rehearsing or self._rehearse
+        self._issuer = Issuer(app, self._runner, workflow, run_input, log, rehearse)
+        self._workflow = workflow
         self._input = run_input
+        self._began_at: Millis = 0
+        self._known_calls = 0
+        self._seen: list[tuple[Step | None, Millis]] = []  # while a rehearsal may need them
         self._load = load
         self._values_weight = 0
         self.definition = self._runner.definition
@@ -72,23 +89,54 @@ class Execution:
 
     def add_steps(self, steps: Iterable[Step], issued: int, next_number: int) -> None:
         """Take in stored rows, for the code's calls to be matched against."""
+        steps, reuser = list(steps), self._issuer.reuser
+        if reuser is not None and any(step.ordinal is None for step in steps):
+            reuser.load(steps)
         self.journal.extend(steps, issued, next_number)
+        self._known_calls = issued
 
     def take_changed_calls(self) -> list[Call]:
         """The calls made or withdrawn since this was last asked. Their rows may be out of date."""
         return self._issuer.take_changed()
 
+    def take_new_calls(self) -> list[Call]:
+        """Those of the changed calls that have no row, in the order in which they were made."""
+        new = (call for call in self.take_changed_calls() if call.ordinal >= self._known_calls)
+        calls = sorted(new, key=lambda call: call.ordinal)
+        self._known_calls = max(self._known_calls, self.journal.cursor)
+        return calls
+
+    @property
+    def sightings(self) -> Mapping[int, Sighting]:
+        """By step. Only a rehearsal that keeps stacks has any."""
+        return self._issuer.sightings
+
+    def has_raised(self, number: int) -> bool:
+        """Whether the step's outcome reached the code as an exception."""
+        return self._runner.blame.has_raised(number)
+
+    def was_ended_by(self, error: BaseException) -> bool:
+        return self._runner.blame.ended_the_code(error)
+
+    def allows_rerun(self) -> bool:
+        """Ask this before reopening a step. If not, the code has blocked with a question."""
+        reuser = self._issuer.reuser
+        if reuser is not None and (question := reuser.before_rerun()) is not None:
+            self._runner.end(question)
+        return self.ending is None
+
     def has_reusable_after(self, number: int) -> bool:
         """Whether a step that a rewind has kept, and that no call has taken, followed this one."""
-        return self.journal.reusable.follow(number)
+        return any(self.journal.kept.after(number))
 
     def begin(self, at: Millis) -> None:
         """Run the workflow's function until it first waits."""
-        self.latest = at
+        self.latest = self._began_at = at
         self._runner.loop.advance(at)
         args = self._load(self._input.args)
         self._values_weight += weights.of_value(args)
         self._runner.start(self._run(args))
+        self._check_ending()
 
     def replay(
         self, workflow: Workflow, entries: Sequence[Entry], steps: Mapping[int, Step]
@@ -122,10 +170,17 @@ class Execution:
 
     def deliver(self, step: Step, at: Millis) -> None:
         """Give an open call its step's outcome, and run the code until it waits again."""
-        self._runner.enter(self._deliver, step, at, outcomes.read(step, self._load))
+        data = outcomes.read(step, self._load)
+        if self.journal.kept and self._issuer.reuser is not None:
+            self._seen.append((step, at))
+            self._issuer.reuser.note_outcome(step, self._issuer.position + 1)
+        self._runner.enter(self._deliver, step, at, data)
+        self._check_ending()
 
     def deliver_cancel(self, at: Millis) -> None:
         """Cancel the code gracefully, and run it until it waits again."""
+        if self.journal.kept:
+            self._seen.append((None, at))
         self._advance(CANCEL, at)
         self._runner.enter(self._runner.cancel)
 
@@ -152,6 +207,9 @@ class Execution:
 
     async def _run(self, data: bytes) -> None:
         """The main task: call the workflow's function, and turn what it does into an ending."""
+        rehearsing = self._issuer.rehearsing
+        keeps_stacks = rehearsing is not None and rehearsing.keeps_stacks
+        current_trail.get().make_root(keeps_stacks, lambda: self._issuer.position)
         runner, definition, name = self._runner, self.definition, self._runner.workflow_name
         if definition is None:
             runner.block(f'no workflow is named "{name}". Deploy code that has it.')
@@ -163,6 +221,8 @@ class Execution:
                 except InvalidArguments as error:
                     runner.block(f"its stored arguments no longer fit. {error}")
                     return
+                if not self.journal.issued:  # a run that is in flight goes on
+                    definition.signature.result.require_storable(f"The result of {name}")
                 value = await definition.function(Context(self._issuer), *args, **kwargs)
                 result = definition.signature.result.encode(value, f"The result of {name}")
             else:  # a step that was started on its own is a workflow of one call
@@ -200,6 +260,38 @@ class Execution:
         else:
             call.set_result(outcome)
         runner.drain()
+
+    def _check_ending(self) -> None:
+        reuser = self._issuer.reuser
+        if reuser is not None and isinstance(self.ending, Completed | Continued):
+            self._runner.ending = reuser.at_the_end() or self.ending
+
+    @contextmanager
+    def _rehearse(self) -> Iterator[Execution]:
+        """A second execution, which has been replayed to the point that this one's code is at."""
+        issuer, journal, runner = self._issuer, self.journal, self._runner
+
+        def load(payload: Payload) -> bytes:
+            data = runner.load_for_code(payload)
+            runner.deadline.pause()
+            return data
+
+        code = Execution(
+            issuer.app, self._workflow, self._input, load, silent, issuer.as_rehearsal()
+        )
+        runner.deadline.pause()  # the second execution has a deadline of its own
+        try:
+            code.add_steps([*journal.made, *journal.kept], journal.cursor, journal.next_number)
+            code.begin(self._began_at)
+            for step, at in self._seen:
+                if step is None:
+                    code.deliver_cancel(at)
+                elif step.number in code.open:
+                    code.deliver(step, at)
+            yield code
+        finally:
+            code.discard()
+            runner.deadline.restart()
 
     def _end_poll(self, call: Call, outcome: object) -> object:
         """A poll's outcome. What its condition raises is not stored, so it is raised again here."""

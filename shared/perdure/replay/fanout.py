@@ -11,7 +11,7 @@ from perdure.replay.reuse.trail import current_trail
 
 
 async def fan_out(
-    call: Callable[[Any], Awaitable[Any]],
+    call: Callable[[int, Any], Awaitable[Any]],
     items: list[Any],
     limit: int,
     return_exceptions: bool,
@@ -27,7 +27,7 @@ async def fan_out(
         while not errors and (numbered := next(remaining, None)):
             index, item = numbered
             try:
-                results[index] = await call(item)
+                results[index] = await call(index, item)
             except Exception as error:
                 results[index] = error
                 if not return_exceptions:

@@ -9,35 +9,60 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-import random
-import uuid
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from perdure.errors import PerdureError
-from perdure.model.clock import Duration, Millis
+from perdure.model.clock import Duration
 from perdure.model.keys import PATCH_PREFIX
 from perdure.model.policies import STEPS_WARNING
-from perdure.model.records import RunInput, Step, StepKind
-from perdure.replay import mismatches
+from perdure.model.records import RunInput, Step, StepKind, Workflow
 from perdure.replay.arguments import Arguments
 from perdure.replay.commands import NO_OPTIONS, NO_WAIT, Call, Options, Wait, remaining
-from perdure.replay.endings import Halt
+from perdure.replay.endings import Blocked, Halt
 from perdure.replay.journal import Journal
-from perdure.replay.randomness import Randomness
-from perdure.replay.reuse.trail import Trail, current_trail
+from perdure.replay.randomness import Stream
+from perdure.replay.reuse.rehearsal import Rehearse
+from perdure.replay.reuse.reuser import Reuser
+from perdure.replay.reuse.trail import Stack, Trail, current_trail, own_stack
 from perdure.replay.runner import Runner
+from perdure.replay.sources import Salt, Sources
 from perdure.sdk.app import App, Definition
 from perdure.values.tagged import dumps, loads
 
 Log: TypeAlias = Callable[..., None]
 
 
+class Rehearsing(NamedTuple):
+    """Makes an execution a rehearsal: it reuses no step, and is told what it would have decided."""
+
+    patches: Collection[str]  # the markers of those that are on
+    salt: Salt = ()  # for the draws before its first new call
+    keeps_stacks: bool = False
+
+
+class Sighting(NamedTuple):
+    """Where the code made a call, and which exception it was handling."""
+
+    stack: Stack
+    item: int
+    handling: BaseException | None
+
+
 class Issuer:
     """Owns the calls of one execution, and all else that must come out the same in a replay."""
 
-    def __init__(self, app: App, runner: Runner, run_input: RunInput, log: Log) -> None:
+    def __init__(
+        self,
+        app: App,
+        runner: Runner,
+        workflow: Workflow,
+        run_input: RunInput,
+        log: Log,
+        rehearse: Rehearse | Rehearsing,
+    ) -> None:
         self.app = app
         self.runner = runner
         self.log = log
@@ -47,13 +72,16 @@ class Issuer:
         self.replaying = False
         # Whether the code is past all that an earlier turn saw it do. Only there is a patch new.
         self.at_frontier = True
+        self.sources = Sources(run_input.seeds, self.journal, lambda: self.position, self._salt)
+        self.sightings: dict[int, Sighting] = {}  # by step, in a rehearsal that keeps stacks
+        self.rehearsing = rehearse if isinstance(rehearse, Rehearsing) else None
+        self.reuser = None
+        if not isinstance(rehearse, Rehearsing):
+            self.reuser = Reuser(workflow.id, workflow.resumed_at, self.journal.kept, rehearse)
+        self._generation = workflow.generation
         self._open: dict[int, Call] = {}
         self._changed: dict[int, Call] = {}
         self._patches: dict[str, bool] = {}
-        self._randomness = Randomness(run_input.seeds, self._note_random)
-        # The positions at which the code last used the time or any random value, and `ctx.random`.
-        # A resume may change those values, and so the arguments that are made from them.
-        self._drew_at = self._rolled_at = -1
         self._fallback_trail = Trail()  # for callbacks that were given a context of their own
 
     # What the execution calls.
@@ -102,17 +130,16 @@ class Issuer:
         signature = definition.signature
         call = self._new_call(definition.kind, options.name or definition.name, options)
         call.definition, call.wait, call.decode = definition, wait, signature.result.decode
-        call.function = definition.name
-        if self.replaying and not options.unstable_args:
-            # Proving that arguments survive storage costs several times what encoding them does,
-            # and recorded arguments were proved when they were new.
+        if self.replaying or self.journal.kept:
+            # Stored arguments were checked when they were new. Checking again costs several times
+            # what encoding does, and a validator that looks at the clock might now refuse them.
             try:
                 call.args = signature.encode_unchecked(args, kwargs)
             except PerdureError:
                 pass  # the checked encoding raises what the first run saw
             else:
-                if (recorded := self._recorded_as(call)) is not None:
-                    return self._open_call(call, recorded)
+                if self._is_stored(call):
+                    return self._issue(call)
         call.args = signature.encode(args, kwargs)
         return self._issue(call)
 
@@ -141,21 +168,15 @@ class Issuer:
 
     def patched(self, name: str) -> bool:
         """Whether this run takes the patched path. The first answer holds for the whole run."""
-        if name not in self._patches:
-            self._patches[name] = self._decide_patch(PATCH_PREFIX + name)
-        return self._patches[name]
+        if (marker := PATCH_PREFIX + name) not in self._patches:
+            self._patches[marker] = self._decide_patch(marker)
+        return self._patches[marker]
 
-    def now(self) -> Millis:
-        self._drew_at = self.position
-        return self.runner.loop.now
-
-    def uuid4(self) -> uuid.UUID:
-        self._drew_at = self.position
-        return self._randomness.uuid4()
-
-    @property
-    def random(self) -> random.Random:
-        return self._randomness.random
+    def as_rehearsal(self) -> Rehearsing:
+        """What a second execution must be told, to come to where this one is."""
+        kept = {step.name for step in self.journal.kept if step.is_patch} - self._patches.keys()
+        patches = kept.union(marker for marker, is_on in self._patches.items() if is_on)
+        return Rehearsing(patches, self.sources.salt or ())
 
     # Matching.
 
@@ -166,10 +187,14 @@ class Issuer:
             raise PerdureError("A Context works only inside its own workflow's code.")
         return Call(self.runner.loop, kind, name, options, on_cancel=self._withdraw)
 
-    def _recorded_as(self, call: Call) -> Step | None:
-        """The next recorded step, if it is this call."""
-        step = self.journal.upcoming()
-        return step if step is not None and self.journal.matches(step, call) else None
+    def _is_stored(self, call: Call) -> bool:
+        """Whether the next recorded step has the call's arguments, or else some kept step has."""
+        journal = self.journal
+        if (step := journal.upcoming()) is None:
+            return not call.options.unstable_args and bool(journal.kept.twins(call))
+        if step.takes_new_args:
+            return journal.has_same_args(step, call)
+        return journal.matches(step, call)
 
     def _issue(self, call: Call) -> Call:
         """Open a call, which must be the next in the journal unless the journal has run out."""
@@ -183,29 +208,52 @@ class Issuer:
         return self._open_call(call, recorded)
 
     def _open_call(self, call: Call, step: Step | None) -> Call:
-        trail = self._trail()
+        trail, kept = self._trail(), self.journal.kept
+        call.position, (call.follows, call.task) = self.position, trail.place
+        if not call.is_patch:  # a replay does not make a marker again, so it shifts nothing
+            self.sources.identify(call)
         # Finding the site walks the stack. Only a new row and the matcher have a use for it.
-        if step is None or self.journal.has_reusable:
-            call.site = self.runner.loop.site()
-        if step is None and self.journal.has_reusable:
-            step = self._reuse(call, trail)
-        self.journal.assign(call, step, trail)
-        call.position = self.position
+        if step is None or kept or trail.stack is not None:
+            call.site, call.origin = self.runner.loop.site(), trail.origin
+        if step is None and kept and self.reuser is not None:
+            step = self._reuse(self.reuser, call, trail)
+        if step is not None and step.takes_new_args:
+            call.has_new_args = not self.journal.has_same_args(step, call)
+        self.journal.assign(call, step)
+        if not call.is_patch:
+            trail.move(call.number, -1 if step is None else self.position)
+        if trail.stack is not None:
+            handling = sys.exception() or trail.handling
+            stack = trail.stack + own_stack(self.position)
+            self.sightings[call.number] = Sighting(stack, call.options.item, handling)
+        self.sources.called(call)
         self._open[call.number] = self._changed[call.number] = call
         self.call_count += 1
-        self._randomness.reach(self.journal.cursor)
         return call
 
-    def _reuse(self, call: Call, trail: Trail) -> Step | None:
-        """The reusable step that this call gets. Blocks rather than risk paying for one twice."""
-        matcher = self.journal.reusable
-        step = matcher.take(call, trail)
-        if step is None and (
-            twin := matcher.lookalike(call, trail, self._drew_at, self._rolled_at)
-        ):
-            self.runner.diverge(twin, call, mismatches.DRIFT)
+    def _reuse(self, reuser: Reuser, call: Call, trail: Trail) -> Step | None:
+        if call.is_patch:
+            return next(iter(self.journal.kept.twins(call).values()), None)
+        if isinstance(found := reuser.step_for(call, trail), Blocked):
+            self.runner.end(found)
             raise Halt
-        return step
+        return found
+
+    def _salt(self, stream: Stream) -> Salt | None:
+        """For a draw that no recorded call follows. None leaves the choice to a later draw."""
+        if self.reuser is None:
+            assert self.rehearsing is not None
+            return self.rehearsing.salt if self.journal.cursor <= self.journal.issued else ()
+        is_old = self.reuser.cut is None or self.position <= self.reuser.cut
+        if is_old or stream.salted_in == self._generation:
+            return None
+        trail, scope = self._trail(), self.sources.scope
+        # A rehearsal takes this salt, which is how the kept step's own draws were made.
+        earlier = self.reuser.salt_at(trail)
+        self.sources.salt = old = (earlier[0], self.position) if earlier else ()
+        if self.reuser.leads_to_kept_step(trail, scope.path, scope.calls):
+            return old
+        return self._generation, self.position
 
     def _withdraw(self, call: Call) -> None:
         if self._open.pop(call.number, None) is not None:
@@ -216,10 +264,13 @@ class Issuer:
         """True if the journal has the marker, or if this point is new and so gets one."""
         is_recorded = self.journal.take_patch(marker, self.position)
         trail = self._trail()
+        if self.reuser is None:
+            assert self.rehearsing is not None
+            return marker in self.rehearsing.patches
         if is_recorded:
             return True
         is_new = self.at_frontier and self.journal.upcoming() is None
-        if not is_new or self.journal.reusable.passed_without(marker, trail):
+        if not is_new or self.reuser.has_passed_without(marker, trail):
             return False
         call = self.call_builtin(StepKind.MARKER, marker, {}, NO_OPTIONS)
         del self._open[call.number]  # it needs a row, but nothing waits for its outcome
@@ -231,9 +282,6 @@ class Issuer:
         trail = current_trail.get(self._fallback_trail)
         trail.catch_up()
         return trail
-
-    def _note_random(self) -> None:
-        self._drew_at = self._rolled_at = self.position
 
     def _check_room(self) -> None:
         count = self.journal.next_number

@@ -1,45 +1,55 @@
-"""Matches the code's calls with stored steps. No call ever gets another call's row."""
+"""The stored steps of a run, as the code's calls come to them. No call gets another call's row."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
-from perdure.model.records import Step
+from perdure.model.records import Evidence, Step, StepState
 from perdure.replay.arguments import Arguments
 from perdure.replay.commands import Call
-from perdure.replay.reuse.matcher import Matcher
-from perdure.replay.reuse.trail import Trail
+from perdure.replay.reuse.kept import KeptSteps
 
 
 class Journal:
-    """Recorded calls that the code has yet to make again, and reusable steps that it may take."""
+    """Recorded calls that the code has yet to make again, and kept steps that it may take."""
 
     def __init__(self, arguments: Arguments) -> None:
         self.cursor = 0  # calls made so far
         self.issued = 0  # calls known to have a row
         self.next_number = 0  # for the next new step
-        self.reusable = Matcher(arguments)
+        self.kept = KeptSteps(arguments)
+        self.made: list[Step] = []  # a row for each call so far, while a rehearsal may need them
         self._recorded: dict[int, Step] = {}
+        self._times: dict[tuple[str, int], tuple[int, ...]] = {}
         self._arguments = arguments
 
-    @property
-    def has_reusable(self) -> bool:
-        return bool(self.reusable.rows)
-
-    def extend(self, steps: Iterable[Step], issued: int, next_number: int) -> None:
-        """Take in stored steps. One that a rewind has left without an ordinal is reusable."""
+    def extend(self, steps: Collection[Step], issued: int, next_number: int) -> None:
+        """Take in stored steps. One that a rewind has left without an ordinal is not recorded."""
         self.issued, self.next_number = issued, next_number
         for step in steps:
             if step.ordinal is not None:
                 self._recorded[step.ordinal] = step
-            else:
-                self.reusable.add(step)
+                if step.scope:
+                    self._times[step.scope, step.scope_index] = step.times
+            elif step.evidence == Evidence.SCOPE:
+                self._times.setdefault((step.scope, step.scope_index), step.times)
 
     def upcoming(self) -> Step | None:
         """The next recorded call. The marker of a patch whose guard is gone is passed over."""
         while (step := self._recorded.get(self.cursor)) is not None and step.is_patch:
-            self._advance()
+            self._advance(step)
         return step
+
+    def peek(self) -> Step | None:
+        """As `upcoming`, but it leaves the markers for `take_patch`."""
+        ordinal = self.cursor
+        while (step := self._recorded.get(ordinal)) is not None and step.is_patch:
+            ordinal += 1
+        return step
+
+    def times_before(self, scope: str, index: int) -> tuple[int, ...]:
+        """What `ctx.now()` gave in that scope, before its call with that index was first made."""
+        return self._times.get((scope, index), ())
 
     def take_patch(self, name: str, position: int) -> bool:
         """Move past a patch's marker, and say whether it was recorded at this point."""
@@ -47,35 +57,41 @@ class Journal:
         while (step := self._recorded.get(ordinal)) is not None and step.is_patch:
             if step.name == name and step.position == position:
                 while self.cursor <= ordinal:
-                    self._advance()
+                    self._advance(self._recorded[self.cursor])
                 return True
             ordinal += 1
         return False
 
     def matches(self, step: Step, call: Call) -> bool:
-        """Whether the call has the step's kind, name and arguments."""
+        """Whether the call has the step's kind and name, and arguments that it accepts."""
         if step.kind != call.kind or (call.name is not None and step.name != call.name):
             return False
-        return (
-            step.args[1:] == call.args  # the first byte says how a payload is packed
-            or call.options.unstable_args
-            or self._arguments.are_same(step, call)
-        )
+        is_waived = step.evidence == Evidence.ANY_ARGS or step.takes_new_args
+        return is_waived or call.options.unstable_args or self.has_same_args(step, call)
 
-    def assign(self, call: Call, step: Step | None, trail: Trail) -> None:
-        """Give the call its ordinal, its place, and the number of its row or else a new one."""
-        if self.has_reusable:
-            self.reusable.note(call, trail, step)
+    def has_same_args(self, step: Step, call: Call) -> bool:
+        # The first byte of a payload says how it is packed.
+        return step.args[1:] == call.args or self._arguments.are_same(step, call)
+
+    def assign(self, call: Call, step: Step | None) -> None:
+        """Give the call its ordinal, and the number of its row or else a new one."""
         call.ordinal = self.cursor
-        self._advance()
-        if step is not None:
-            call.number = step.number
-        else:
-            call.number = self.next_number
-            self.next_number += 1
-        call.follows, call.task = trail.last, trail.path
-        trail.move(call.number, call.function)
+        call.number = self.next_number if step is None else step.number
+        self.next_number += step is None
+        if self.kept:
+            self.kept.note(call, step)
+        self._advance(_row_for(call) if self.kept else None)
 
-    def _advance(self) -> None:
+    def _advance(self, made: Step | None) -> None:
+        if made is not None and self.kept:
+            self.made.append(made)
         self._recorded.pop(self.cursor, None)
         self.cursor += 1
+
+
+def _row_for(call: Call) -> Step:
+    """As much of a row as a replay looks at."""
+    row = Step(
+        "", call.number, "", call.kind, call.name or "", StepState.PENDING, b"j" + call.args, 0
+    )
+    return call.recorded_on(row)

@@ -19,11 +19,6 @@ WAY_OUT = (
     "Deploy the earlier code, guard the change with ctx.patched(), or restart the workflow from "
     "that step."
 )
-DRIFT = (
-    "The earlier step was kept by a resume, and ctx.now(), ctx.uuid4() or ctx.random has been "
-    "used since, so this may be the same call, about to be paid for twice. If it is, give it "
-    "ctx.options(unstable_args=True). If not, give it its own name, or restart from that step."
-)
 
 
 def reason(step: Step, workflow: Definition | None, instead: str | Call, way_out: str) -> str:
@@ -36,6 +31,16 @@ def reason(step: Step, workflow: Definition | None, instead: str | Call, way_out
         where = f"{workflow.name} at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
     recorded = f"step {step.number} was {_describe_step(step)}"
     return f"{recorded}, but {where or 'the code'} {instead}. {way_out}"
+
+
+def may_be(step: Step, call: Call | None) -> str:
+    """Why a kept step is in doubt: this call cannot be told from it, or none will be like it."""
+    if call is None:
+        return f"was {_describe_step(step)}, which today's code does not go on to ask for"
+    return (
+        f"was {_describe_step(step)}, and {_calling_line() or 'the code'} now asks for "
+        f"{_describe_call(call)}, which may or may not be the same call"
+    )
 
 
 def instead(ending: Ending | None) -> str:

@@ -6,13 +6,15 @@ import contextlib
 import logging
 
 from perdure.engine.core import Engine
+from perdure.engine.recovery.resume import child_plans, reruns
 from perdure.engine.rewind import apply
 from perdure.engine.rewind.fork import copy_journal
 from perdure.engine.rewind.plan import (
     Plan,
     applied,
+    calls_of,
+    cut_before,
     handlers,
-    may_have_acted,
     new_plan,
     rewind_of,
 )
@@ -24,7 +26,7 @@ from perdure.errors import StepNotFound, Unavailable
 from perdure.model.messages import Wake
 from perdure.model.order_log import CANCEL
 from perdure.model.records import FINISHED, State
-from perdure.replay.endings import Failed
+from perdure.replay.endings import Blocked, Failed
 
 _STOPPED = FINISHED | {State.BLOCKED}
 
@@ -32,9 +34,12 @@ _STOPPED = FINISHED | {State.BLOCKED}
 def restart(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> None:
     def attempt() -> None:
         journal = apply.finish_rewind_and_read(
-            engine, apply.stopped(engine, id, "restarted", _STOPPED)
+            engine, apply.require_stopped(engine.workflow(id), "restarted", _STOPPED)
         )
-        plan, _ = _plan_restart(engine, journal, from_step, start_async)
+        plan, rewound = _plan_restart(engine, journal, from_step, start_async)
+        if start_async and plan.drop:  # or paid steps would go, and the workflow stay blocked
+            _try_out(engine, rewound, (Blocked,))
+        list(child_plans(engine, reruns(engine, journal, plan), force=False))  # for its refusals
         apply.begin(engine, journal, plan, "restart")
 
     engine.retry_on_conflict(f"restart workflow {id}", attempt)
@@ -43,7 +48,9 @@ def restart(engine: Engine, id: str, from_step: int | str | None, start_async: b
 
 def fork(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> str:
     def attempt() -> str:
-        journal = apply.preview_rewind(engine, apply.stopped(engine, id, "forked", _STOPPED))
+        journal = apply.preview_rewind(
+            engine, apply.require_stopped(engine.workflow(id), "forked", _STOPPED)
+        )
         # The events that wait in the original's inbox stay there.
         emptied = journal.workflow._replace(events_sent=0, events_taken=0)
         journal = journal._replace(workflow=emptied)
@@ -65,34 +72,34 @@ def _plan_restart(
     plan = for_restart(journal, first)
     rewound = applied(journal, plan, rewind_of(journal, plan, engine.clock.now()).after)
     if not start_async:
-        _try_out(engine, rewound)
+        _try_out(engine, rewound, (Failed, Blocked))
     return plan, rewound
 
 
 def for_restart(journal: Snapshot, first: int | None) -> Plan:
-    """Drop the steps from number `first` on. A graceful cancel stays only if it was acted on."""
-    steps = journal.steps.values()
-    dropped = [step for step in steps if first is not None and step.number >= first]
-    cleanup = [journal.steps[number] for number in handlers(journal, {CANCEL})]
-    positions = [step.position for step in dropped if step.ordinal is not None]
+    """Drop step `first` and every later call. A graceful cancel stays only if it was acted on."""
+    # After a resume, a step's number no longer says when the code makes its call.
+    kept = [step for step in journal.steps.values() if step.ordinal is None]
+    in_order = [step.number for step in (*calls_of(journal), *kept)]
+    drop = set(in_order[in_order.index(first) :] if first in in_order else ())
     cancels = [at for at, (number, _) in enumerate(journal.entries) if number == CANCEL]
-    is_acted_on = any(map(may_have_acted, cleanup))
-    cut = min([*positions, *([] if is_acted_on else cancels), len(journal.entries)])
-    moved = [*dropped, *(step for step in steps if step.position > cut)]
-    ordinals = [step.ordinal for step in moved if step.ordinal is not None]
-    # The clean-up of a cancel that is forgotten must run again if it is needed again.
-    is_kept = any(at < cut for at in cancels)
-    drop = {step.number for step in (dropped if is_kept else (*dropped, *cleanup))}
-    return new_plan(journal, cut, min(ordinals, default=journal.workflow.issued), drop, {CANCEL})
+    after_cancel = [step for step in calls_of(journal) if cancels and step.position > cancels[0]]
+    is_acted_on = any(step.may_have_acted for step in after_cancel)
+    cut, issued = cut_before(journal, () if is_acted_on else [CANCEL], drop)
+    if cancels and cancels[0] >= cut:  # its clean-up must run again if it is needed again
+        drop.update(handlers(journal, {CANCEL}))
+    return new_plan(journal, cut, issued, drop, {CANCEL})
 
 
 def first_to_drop(journal: Snapshot, from_step: int | str | None) -> int | None:
     """A name means the last step of that name, or of the function with that name."""
-    if not isinstance(from_step, str):
-        return from_step
-    steps = journal.steps.values()
+    if isinstance(from_step, int):  # a rewind may have left a gap in the numbers
+        return min((number for number in journal.steps if number >= from_step), default=from_step)
+    if from_step is None:
+        return None
+    steps = calls_of(journal)
     if named := [step.number for step in steps if from_step in (step.name, step.function)]:
-        return max(named)
+        return named[-1]
     names = ", ".join(dict.fromkeys(step.name for step in steps)) or "none"
     raise StepNotFound(
         f"Workflow {journal.workflow.id!r} has no step named {from_step!r}. "
@@ -100,13 +107,13 @@ def first_to_drop(journal: Snapshot, from_step: int | str | None) -> int | None:
     )
 
 
-def _try_out(engine: Engine, journal: Snapshot) -> None:
-    """Run the first turn in memory, and raise if it would fail."""
+def _try_out(engine: Engine, journal: Snapshot, refused: tuple[type, ...]) -> None:
+    """Run the first turn in memory, and raise if it would end in one of these ways."""
     run, now = RunState(engine, journal, is_silent=True), engine.clock.now()
     try:
         run.begin(now)
         deliver.advance(Changes(engine, run, now, is_trial=True))
-        if isinstance(ending := run.execution.ending, Failed):
+        if isinstance(ending := run.execution.ending, refused):
             first_turn.refuse_failure(journal.workflow.name, ending, "Nothing was changed.")
     finally:
         run.discard()

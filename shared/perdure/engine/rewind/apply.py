@@ -16,20 +16,19 @@ from perdure.engine.rewind.plan import (
     Plan,
     applied,
     carried_out,
-    for_resume,
     rewind_of,
-    unsafe_steps,
 )
+from perdure.engine.rewind.resuming import plan_resume
 from perdure.engine.snapshot import Snapshot
-from perdure.errors import ResumeUnsafe, WorkflowStillRunning
+from perdure.errors import WorkflowStillRunning
 from perdure.model import step_states
+from perdure.model.choices import Choices
 from perdure.model.keys import PLAN_NUMBER, event_slot, page_number, rewind_slot
 from perdure.model.order_log import PAGE_ENTRIES, LogPage
 from perdure.model.records import State, Step, StepKind, Workflow
 from perdure.model.side_records import BufferedEvent, PlanRow, RewindRecord
 from perdure.model.workflow_states import state_fence, turn_fence
 from perdure.model.writes import (
-    MAX_TRANSACTION_ITEMS,
     Check,
     Create,
     Delete,
@@ -38,10 +37,10 @@ from perdure.model.writes import (
     Write,
     key,
 )
+from perdure.store import sizes
 from perdure.store.calling import LostRace
-from perdure.store.database import batches
 from perdure.values import failures
-from perdure.values.tagged import loads
+from perdure.values.tagged import dumps
 
 
 class Rewind(NamedTuple):
@@ -51,12 +50,10 @@ class Rewind(NamedTuple):
     extra: list[Write]
 
 
-def stopped(engine: Engine, id: str, participle: str, states: frozenset[State]) -> Workflow:
-    """The workflow, which must be in one of these states to be rewound."""
-    workflow = engine.workflow(id)
+def require_stopped(workflow: Workflow, participle: str, states: frozenset[State]) -> Workflow:
     if workflow.state not in states:
         raise WorkflowStillRunning(
-            f"Workflow {id!r} cannot be {participle}: its state is {workflow.state}. "
+            f"Workflow {workflow.id!r} cannot be {participle}: its state is {workflow.state}. "
             "Wait for it to finish, or cancel it first."
         )
     return workflow
@@ -81,27 +78,14 @@ def preview_rewind(engine: Engine, workflow: Workflow) -> Snapshot:
     return applied(journal, _stored_plan(engine, journal), workflow)
 
 
-def plan_resume(engine: Engine, journal: Snapshot, force: bool) -> Plan:
-    workflow = journal.workflow
-    fatal = [] if workflow.fatal is None else loads(engine.payloads.load(workflow.fatal))
-    plan = for_resume(journal, fatal, force)
-    if not force and (unsafe := unsafe_steps(journal, plan)):
-        named = ", ".join(f'{step.number} "{step.name}"' for step in unsafe[:20])
-        raise ResumeUnsafe(
-            f"Workflow {workflow.id!r} ran steps while it handled its "
-            f"{'failure' if plan.fatal else 'cancel'}: {named}. They may have undone earlier "
-            "steps, which a resume would take as done. Use restart from the first step that must "
-            "run again, or resume with force=True to forget them."
-        )
-    return plan
-
-
 def prepare_resume(engine: Engine, workflow: Workflow, force: bool) -> Rewind:
-    journal = finish_rewind_and_read(engine, workflow)
-    return prepare(engine, journal, plan_resume(engine, journal, force), "resume")
+    journal, choices = finish_rewind_and_read(engine, workflow), Choices(force)
+    return prepare(engine, journal, plan_resume(engine, journal, choices).plan, "resume", choices)
 
 
-def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewind:
+def prepare(
+    engine: Engine, journal: Snapshot, plan: Plan, action: str, choices: Choices | None = None
+) -> Rewind:
     """`action` is what `history` will show: resume or restart."""
     before, now = journal.workflow, engine.clock.now()
     error = None if before.error is None else failures.describe(engine.payloads.load(before.error))
@@ -117,12 +101,20 @@ def prepare(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> Rewin
         error=engine.payloads.copy(before.error, before.inbox, before.id),
         step_name=None if step is None else step.name,
     )
+    if choices is not None and choices != Choices():
+        is_all = choices.rerun == "failed"
+        rerun = sorted(plan.fatal if is_all else map(int, choices.rerun))
+        chosen = {"force": choices.force, "keep": sorted(choices.keep), "rerun": rerun}
+        data = dumps({**chosen, "results": sorted(choices.results)})
+        record = record._replace(choices=engine.payloads.pack(data, before.inbox, before.id))
     row = PlanRow(before.run, engine.payloads.pack(plan.encode(), before.run, before.id))
     return Rewind(rewind_of(journal, plan, now), [Create(row), Put(record)])
 
 
-def begin(engine: Engine, journal: Snapshot, plan: Plan, action: str) -> None:
-    rewind = prepare(engine, journal, plan, action)
+def begin(
+    engine: Engine, journal: Snapshot, plan: Plan, action: str, choices: Choices | None = None
+) -> None:
+    rewind = prepare(engine, journal, plan, action, choices)
     engine.change(rewind.update, *rewind.extra)
     before = journal.workflow
     fields = {"workflow_id": before.id, "action": action, "generation": before.generation + 1}
@@ -133,7 +125,7 @@ def carry_out(engine: Engine, workflow: Workflow) -> bool:
     """Change the rows as the stored plan says. False if time ran out first."""
     journal = snapshot.read(engine.db, workflow)
     fence = Check(workflow, turn_fence(workflow))
-    for batch in batches(_writes(engine, journal, fence), MAX_TRANSACTION_ITEMS - 1):
+    for batch in sizes.transactions(_writes(engine, journal, fence)):
         engine.db.write(fence, *batch)
         if not engine.has_time():
             return False
@@ -156,6 +148,11 @@ def _writes(engine: Engine, journal: Snapshot, fence: Check) -> Iterator[Write]:
             delete.delete_child(engine, step, fence)
             yield Delete(step)
         elif rewound != step:
+            if rewound.result not in (None, step.result):  # a large one must move to S3
+                result = engine.payloads.load(rewound.result or b"")
+                rewound = rewound._replace(
+                    result=engine.payloads.pack(result, step.run, workflow.id)
+                )
             yield step_states.rewrite(step, rewound)
     for page in range(plan.cut // PAGE_ENTRIES, plan.pages):
         yield Delete(key(LogPage, workflow.run, page_number(page)))

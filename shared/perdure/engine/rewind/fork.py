@@ -9,9 +9,10 @@ from perdure.model import step_states, workflow_states
 from perdure.model.keys import page_number
 from perdure.model.order_log import PAGE_ENTRIES, LogPage, pack_entries
 from perdure.model.records import DRAFT, Step, StepKind, Workflow
-from perdure.model.writes import MAX_TRANSACTION_ITEMS, Check, Create, Put
+from perdure.model.writes import Check, Create, Put
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
+from perdure.store import sizes
 from perdure.store.calling import LostRace
 from perdure.store.database import batches
 from perdure.values.tagged import dumps, loads
@@ -40,8 +41,8 @@ def copy_journal(engine: Engine, journal: Snapshot) -> str:
             copies.append(LogPage(draft.run, page_number(page), pack_entries(entries)))
     # The keys are new, so this is refused only as the repeat of a write that happened.
     engine.db.attempt(Create(draft), Create(run_input))
-    for batch in batches(copies, MAX_TRANSACTION_ITEMS - 1):
-        engine.db.write(Check(draft, still_draft), *map(Put, batch))
+    for batch in sizes.transactions(map(Put, copies)):
+        engine.db.write(Check(draft, still_draft), *batch)
     if not engine.db.attempt(Put(workflow_states.publish_fork(draft, source), still_draft)):
         stored = engine.db.get(Workflow, draft.id)
         if stored is None or not stored.visible:

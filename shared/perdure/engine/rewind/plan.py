@@ -9,16 +9,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from typing import Any
 
 from perdure.engine.snapshot import Snapshot
 from perdure.model import step_states, workflow_states
 from perdure.model.clock import Millis
 from perdure.model.order_log import CANCEL, PAGE_ENTRIES, Entry, pack_entries
-from perdure.model.records import State, Step, StepKind, StepState, Workflow
+from perdure.model.records import Evidence, State, Step, StepKind, StepState, Workflow
 from perdure.model.writes import Update
-from perdure.replay.reuse.trail import Place, rejoined
+from perdure.replay.reuse.trail import rejoined
+from perdure.values import packing
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,13 @@ class Plan:
     received: list[int]  # failures that the code has seen, and that stay
     echoes: list[Entry]  # outcomes to redeliver
     moves: list[tuple[int, int, str]]  # steps that followed a dropped one, and their new places
-    reruns_failures: bool = False
+    reruns_failures: bool = False  # it is a resume
     force: bool = False
+    evidence: list[tuple[int, str]] = field(default_factory=list)
+    again: list[int] = field(default_factory=list)  # completed, and to be run under a new key
+    results: list[tuple[int, str]] = field(default_factory=list)  # given in place of failures
+    generation: int = 0
+    at: Millis = 0
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self), separators=(",", ":")).encode()
@@ -45,71 +52,73 @@ class Plan:
 
     def rewound(self, step: Step) -> Step | None:
         """What the row becomes, or None if it is dropped. Applying this twice changes nothing."""
-        drop, fatal, received = self._sets
-        if step.number in drop:
+        number, look_up = step.number, self._look_up
+        if number in look_up["drop"]:
             return None
-        is_unseen_failure = step.state == StepState.FAILED and step.number not in received
+        is_unseen_failure = step.state == StepState.FAILED and number not in look_up["received"]
         # A finish stops the children that still run, without marking their rows as withdrawn.
         may_have_been_stopped = step.withdrawn is not None or step.kind == StepKind.WORKFLOW
-        if step.number in fatal or (
+        if number in look_up["results"]:
+            result = packing.compress(look_up["results"][number].encode())
+            step = step_states.supply_result(step, result, self.at)
+        elif number in look_up["fatal"] or (
             is_unseen_failure and (self.reruns_failures or may_have_been_stopped)
         ):
-            step = step_states.reset(step)._replace(not_before=0)
-        elif (redelivery := self._redeliveries.get(step.number)) is not None:
-            step = step_states.redeliver(step, *redelivery)
+            born = self.generation if number in look_up["again"] else step.born
+            step = step_states.reset(step)._replace(not_before=0, is_rerun=True, born=born)
+        elif number in look_up["echoes"]:
+            step = step_states.redeliver(step, *look_up["echoes"][number])
         if step.ordinal is None or step.ordinal >= self.issued:
             step = step_states.make_reusable(step, self.cut)
-        if (place := self._moves.get(step.number)) is not None:
-            step = step.placed(*place)
+        if number in look_up["evidence"] and step.evidence != Evidence.ANY_ARGS:
+            step = step._replace(evidence=look_up["evidence"][number])
+        if number in look_up["moves"]:
+            step = step.placed(*look_up["moves"][number])
         if self.force and step.kind == StepKind.WORKFLOW and not step.finished:
             step = step._replace(force=True)
         return step
 
     @cached_property
-    def _sets(self) -> tuple[set[int], set[int], set[int]]:
-        return set(self.drop), set(self.fatal), set(self.received)
+    def _look_up(self) -> dict[str, Any]:
+        """Each list, as a set or a dict by step number."""
+        return {
+            **{name: set(getattr(self, name)) for name in ("drop", "fatal", "received", "again")},
+            "results": dict(self.results),
+            "evidence": dict(self.evidence),
+            "moves": {number: place for number, *place in self.moves},
+            "echoes": {n: (rank, at) for rank, (n, at) in enumerate(self.echoes, self.cut)},
+        }
 
-    @cached_property
-    def _moves(self) -> dict[int, Place]:
-        return {number: (follows, task) for number, follows, task in self.moves}
 
-    @cached_property
-    def _redeliveries(self) -> dict[int, tuple[int, int]]:
-        return {number: (rank, at) for rank, (number, at) in enumerate(self.echoes, self.cut)}
+def calls_of(journal: Snapshot) -> list[Step]:
+    """The steps that have a call, in the order of the calls."""
+    calls = (step for step in journal.steps.values() if step.ordinal is not None)
+    return sorted(calls, key=lambda step: step.ordinal or 0)
 
 
-def for_resume(journal: Snapshot, fatal: Collection[int], force: bool) -> Plan:
-    blamed = {*fatal, CANCEL}
-    cut = next(
-        (at for at, (number, _) in enumerate(journal.entries) if number in blamed),
-        len(journal.entries),
-    )
-    calls = [step for step in journal.steps.values() if step.ordinal is not None]
-    drop = handlers(journal, blamed)
-    later = [step.ordinal or 0 for step in calls if step.position > cut]
-    issued = min(later, default=journal.workflow.issued)
-    return new_plan(journal, cut, issued, drop, blamed, reruns_failures=True, force=force)
+def cut_before(
+    journal: Snapshot, outcomes: Collection[int], calls: Collection[int]
+) -> tuple[int, int]:
+    """How many outcomes, and how many calls, came before the first of any of these."""
+    seen = (at for at, (number, _) in enumerate(journal.entries) if number in outcomes)
+    made = (step.position for step in calls_of(journal) if step.number in calls)
+    cut = min([*seen, *made], default=len(journal.entries))
+    moved = (step for step in calls_of(journal) if step.position > cut or step.number in calls)
+    return cut, min((step.ordinal or 0 for step in moved), default=journal.workflow.issued)
 
 
 def handlers(journal: Snapshot, blamed: set[int]) -> list[int]:
     """Steps issued while one of these was being handled, or in turn one of those."""
-    calls = (step for step in journal.steps.values() if step.ordinal is not None)
     causes, found = set(blamed), []
-    for step in sorted(calls, key=lambda step: step.ordinal or 0):
+    for step in calls_of(journal):
         if causes.intersection(step.handling):
             causes.add(step.number)
             found.append(step.number)
     return found
 
 
-def may_have_acted(step: Step) -> bool:
-    if step.kind == StepKind.EVENT:
-        return step.event_number is not None
-    return step.started_at is not None and step.kind != StepKind.SLEEP and not step.is_patch
-
-
 def new_plan(
-    journal: Snapshot, cut: int, issued: int, drop: Collection[int], blamed: set[int], **how: bool
+    journal: Snapshot, cut: int, issued: int, drop: Collection[int], blamed: set[int], **how: Any
 ) -> Plan:
     gone = blamed.union(drop)
     seen = (number for number, _ in journal.entries)
@@ -124,6 +133,7 @@ def new_plan(
         received=sorted(each for each in kept if journal.steps[each].state == StepState.FAILED),
         echoes=[entry for entry in journal.entries[cut:] if entry[0] not in gone],
         moves=_moves(journal, set(drop)),
+        generation=journal.workflow.generation + 1,
         **how,
     )
 
@@ -139,11 +149,6 @@ def _moves(journal: Snapshot, drop: set[int]) -> list[tuple[int, int, str]]:
         if len(passed) > 1:
             moves.append((step.number, follows, task))
     return moves
-
-
-def unsafe_steps(journal: Snapshot, plan: Plan) -> list[Step]:
-    """Those that a resume would drop, but for any that cannot have done anything."""
-    return [step for number in plan.drop if may_have_acted(step := journal.steps[number])]
 
 
 def will_rerun(plan: Plan, step: Step, was_stopped: bool) -> bool:
@@ -171,6 +176,7 @@ def rewind_of(journal: Snapshot, plan: Plan, now: Millis) -> Update:
         issued=plan.issued,
         frontier=workflow.frontier or plan.cut < workflow.logged or plan.issued < workflow.issued,
         logged=plan.cut,
+        resumed_at=plan.cut if plan.reruns_failures else None,
         tail=pack_entries(journal.entries[plan.cut - plan.cut % PAGE_ENTRIES : plan.cut]),
     )
 
