@@ -22,10 +22,13 @@ POOLS = (
     Pool("single", 1),
     Pool("tenants", 4, max_per_key=1),
     Pool("metered", 4, rate=(2, 10)),
+    Pool("wide", 1000),
 )
 TIMEOUT = 60
 # Too large for a row, even compressed.
 BULK = "|" + random.Random(0).randbytes(26_000).hex()
+# Compressed, these are 20 KB and 5 KB, which stay in their rows.
+HEAVY, WORDY = BULK[:35_000], BULK[:8_700]
 
 
 class Account(Model):
@@ -94,6 +97,14 @@ def read(label: str) -> str:
 
 def bulky(label: str, extra: str = "") -> str:
     return act(label) + BULK
+
+
+def heavy(label: str) -> str:
+    return act(label) + HEAVY
+
+
+def wordy(label: str, extra: str) -> str:
+    return act(label)
 
 
 def flaky(label: str) -> str:
@@ -172,7 +183,7 @@ class _Interpreter:
         return value
 
     def _step(self, node):
-        extra = [BULK] if node["name"] == "bulky" else []
+        extra = {"bulky": [BULK], "wordy": [WORDY]}.get(node["name"], [])
         return self._call(node["name"], node["at"], *extra, **node.get("options", {}))
 
     def _recall(self, node):
@@ -260,7 +271,7 @@ def _build(release):
     app = App(POOLS, guard=Guard(busy=600))
     for action in (act, bulky, flaky, report):
         app.action(retry=Retry(3, initial_backoff=1), timeout=TIMEOUT)(action)
-    for action in (once, fragile, *([novel] if release.patched else [])):
+    for action in (once, fragile, heavy, wordy, *([novel] if release.patched else [])):
         app.action(timeout=TIMEOUT)(action)
     app.action(retry=Retry(30, initial_backoff=1, base=1), timeout=TIMEOUT)(tidy)
     for query in (read, probe):

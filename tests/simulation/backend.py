@@ -82,6 +82,11 @@ class Backend:
             self._answers[table.name].clear()
         return reply, [(*place, old, storage._stored(*place)) for place, old in before.items()]
 
+    def stored(self, name, fields):
+        """The item that has the key in these fields."""
+        key = {each: fields[each] for each in self.tables[name].table_key_attrs}
+        return item_of(self._moto.get_item(name, key))
+
     def show(self, table, key, item):
         """Let readers see this version of an item. Returns the one that they saw until now."""
         shown = storage._stored(table, key)

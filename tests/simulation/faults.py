@@ -12,8 +12,10 @@ class Fault(StrEnum):
     ERROR_BEFORE = "error with no effect"
     ERROR_AFTER = "error after the effect"
     LATE_EFFECT = "timeout, and the effect later"
-    OUTAGE = "outage that outlasts the retries"
+    OUTAGE = "outage, for one invocation"
     THROTTLE = "throttling"
+    STORM = "a minute of throttling"
+    SMALL_ACCOUNT = "few invocations at once"
     CONFLICT = "transaction conflict"
     PARTIAL_BATCH = "failed entries in a batch"
     UNPROCESSED = "unprocessed items"
@@ -53,6 +55,8 @@ HARMFUL = {
     Fault.LATE_EFFECT: 0.06,
     Fault.OUTAGE: 0.02,
     Fault.THROTTLE: 0.04,
+    Fault.STORM: 0.01,
+    Fault.SMALL_ACCOUNT: 1,
     Fault.CONFLICT: 0.08,
     Fault.PARTIAL_BATCH: 0.2,
     Fault.UNPROCESSED: 0.4,
@@ -76,6 +80,11 @@ class Weather:
         self.budget = budget
         self.is_calm = not any(fault in HARMFUL for fault in rates)
         self.skew = MAX_SKEW if Fault.SKEW in rates else 0
+        self.concurrency = None  # the account's limit on invocations
+        if Fault.SMALL_ACCOUNT in rates:
+            # A new account may have 10. Most seeds are too small to feel that.
+            self.concurrency = rng.choice([2, 3, 10])
+            self._struck(Fault.SMALL_ACCOUNT, "account")
 
     @classmethod
     def drawn(cls, scheduler, rng):

@@ -25,6 +25,7 @@ _HANDLERS = {
 _EXCUSES = tuple(
     f"{kind.__module__}.{kind.__name__}" for kind in (Unavailable, *Conflict.__subclasses__())
 )
+_NEARLY_OVER = 10 * SECOND
 
 
 class Process:
@@ -37,11 +38,17 @@ class Process:
         self.release = release
         self.request = dict(event) if function == "invoke" else {}
         self.deadline = world.scheduler.now + topology.TIMEOUTS[function] * SECOND
-        self.failures_left = 0
+        self.cut_off_until = 0
+        self.is_harmed = False  # a stall or an outage may have kept it from reporting in time
+        self.has_stray_write = False  # one that it was told had timed out, and that lands later
         self.is_dead = False
 
     def get_remaining_time_in_millis(self):
         return self.deadline - self.world.scheduler.now
+
+    @property
+    def has_time(self):
+        return self.get_remaining_time_in_millis() > _NEARLY_OVER
 
     def sleep(self, duration):
         if not self.is_dead:
@@ -90,6 +97,8 @@ def _judge(world, stack):
     world.scheduler.note(world.process.name, f"  # raised {last}")
     is_excused = last.startswith(_EXCUSES) and not world.weather.is_calm
     world.scheduler.require(is_excused, f"a handler raised {last}\n{stack}")
+    if (process := world.process).function in ("replay", "step", "complete"):
+        world.scheduler.require(not process.has_time, f"{process.name} gave up early: {last}")
 
 
 class Lambdas:
@@ -102,13 +111,34 @@ class Lambdas:
         self._overlap_ends = 0
         self.releases = [release]
         self.deaths = 0
+        self.running = 0
 
     def deploy(self, release, overlap):
         self.releases.append(release)
         self._overlap_ends = self._world.scheduler.now + overlap
 
+    @property
+    def has_room(self):
+        limit = self._world.weather.concurrency
+        return limit is None or self.running < limit
+
     def invoke(self, function, event):
-        """The handler's reply, or None if it raised or died."""
+        """The handler's reply, or None if it raised or died. A full account keeps it waiting."""
+        while not self.has_room:
+            self._world.scheduler.pause(self._world.rng.randint(1, SECOND))
+        self.running += 1
+        return self.run(function, event)
+
+    def run(self, function, event):
+        """For an invocation that is counted in `running` already."""
+        try:
+            return self._run(function, event)
+        finally:
+            self.running -= 1
+            if self._world.weather.concurrency is not None:
+                self._world.queues.poll_all()
+
+    def _run(self, function, event):
         world, scheduler = self._world, self._world.scheduler
         is_old = scheduler.now < self._overlap_ends and world.rng.random() < 0.5
         number = len(self.releases) - 1 - is_old
@@ -139,6 +169,7 @@ class Lambdas:
         except Exception:
             _judge(world, traceback.format_exc())
             reply = None
+        world.runs.ended(process)
         idle.append(container)
         return reply
 

@@ -157,6 +157,10 @@ class Monitor:
             self._world.runs.claimed(process, new)
         elif new.token is not None and old is not None and new.generation != old.generation:
             self._world.runs.reopened(new)
+        if old is not None and old.state == StepState.RUNNING and old.token is not None:
+            is_over = (new.state, new.token) != (old.state, old.token)
+            if is_over and process is not self._world.runs.holder(old):
+                self._world.runs.expired(old)
         if old is None:
             if workflow is not None and workflow.visible:
                 self._check_is_new(workflow, new)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from botocore.exceptions import ClientError, ReadTimeoutError
 from greenlet import getcurrent
 
+from perdure.model.clock import SECOND
 from tests.infra import permissions
 from tests.simulation.backend import TRANSACTION, cancellation, refusal
 from tests.simulation.faults import Fault
@@ -47,6 +48,12 @@ def _operation(method):
     return method.title().replace("_", "")
 
 
+def _throttled(service, operation, request):
+    if operation == TRANSACTION:
+        return cancellation(["ThrottlingError"] + ["None"] * (len(request["TransactItems"]) - 1))
+    return refusal(operation, _THROTTLED.get(service, "ThrottlingException"))
+
+
 class Network:
     """It holds S3's objects and EventBridge's events itself."""
 
@@ -72,9 +79,12 @@ class Network:
         )
         lacking = permissions.denied([call], world.deployment)
         scheduler.require(not lacking, f"the deployed role lacks {lacking}")
-        if process.failures_left:
-            process.failures_left -= 1
+        if scheduler.now < process.cut_off_until:
             raise refusal(operation, "ServiceUnavailable", 503)
+        if weather.strikes(Fault.STORM, process.name):
+            world.storms.begin(service, world.rng.choice([0.9, 1]), world.rng.random() < 0.5)
+        if world.storms.refuses(service, is_write):
+            raise _throttled(service, operation, request)
         kinds = _WRITE if is_write else _ANY_CALL
         fault = next((kind for kind in kinds if weather.strikes(kind, process.name)), None)
         perform = partial(self._perform, process, service, operation, request)
@@ -110,6 +120,7 @@ class Network:
         if world.weather.strikes(Fault.SLOW, process.name):
             duration = world.rng.choice([20, 80, 400])
         elif world.weather.strikes(Fault.STALL, process.name):
+            process.is_harmed = True
             duration = world.weather.stall(process.get_remaining_time_in_millis())
         process.sleep(duration)
 
@@ -121,18 +132,21 @@ class Network:
                 perform()
 
         if fault is Fault.OUTAGE:
-            process.failures_left = 8 * world.rng.choice([1, 1, 2, 6]) - 1
+            seconds = world.rng.choice([3, 3, 25, 25, 130, 1000])
+            process.cut_off_until = world.scheduler.now + seconds * SECOND
+            process.is_harmed |= seconds > 3
             fault = world.rng.choice([Fault.ERROR_BEFORE, Fault.ERROR_AFTER])
         if fault in (Fault.DEATH_AFTER, Fault.ERROR_AFTER):
             unseen()
         elif fault is Fault.LATE_EFFECT:
+            process.has_stray_write = True
             world.scheduler.at(world.scheduler.now + world.rng.choice([10, 60, 1500]), unseen)
         if fault in (Fault.DEATH_BEFORE, Fault.DEATH_AFTER):
             process.die()
-        if fault is Fault.THROTTLE and operation == TRANSACTION:
-            raise cancellation(["ThrottlingError"] + ["None"] * (len(request["TransactItems"]) - 1))
         if fault is Fault.THROTTLE:
-            raise refusal(operation, _THROTTLED.get(service, "ThrottlingException"))
+            raise _throttled(service, operation, request)
+        if service == "s3" and world.rng.random() < 0.3:
+            raise refusal(operation, "RequestTimeout")
         if world.rng.random() < 0.5:
             raise refusal(operation, "InternalServerError", 500)
         raise ReadTimeoutError(endpoint_url=service)

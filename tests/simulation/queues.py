@@ -103,11 +103,25 @@ class Queues:
     def _poll_at(self, queue, time):
         self._world.scheduler.at(time, partial(self._poll, queue))
 
+    def poll_all(self):
+        """The account has room for another invocation, and any trigger may get it."""
+        for queue in self._world.rng.sample(list(self._queues.values()), len(self._queues)):
+            if queue.messages:
+                self._poll_at(queue, self._world.scheduler.now + 1)
+
     def _poll(self, queue):
+        lambdas = self._world.lambdas
         while queue.enabled and (queue.concurrency is None or queue.running < queue.concurrency):
+            if not lambdas.has_room:
+                # A trigger mostly holds off. A batch that it does take is hidden for a long time.
+                if self._world.weather.strikes(Fault.DELAY, queue.declared.name):
+                    for message in self._receive(queue):
+                        self._poll_at(queue, message.visible_at)
+                return
             if not (batch := self._receive(queue)):
                 return
             queue.running += 1
+            lambdas.running += 1
             self._world.scheduler.spawn(partial(self._deliver, queue, batch))
 
     def _receive(self, queue):
@@ -140,7 +154,7 @@ class Queues:
             }
             for message in batch
         ]
-        reply = self._world.lambdas.invoke(queue.declared.function, {"Records": records})
+        reply = self._world.lambdas.run(queue.declared.function, {"Records": records})
         failed = reply and {each["itemIdentifier"] for each in reply["batchItemFailures"]}
         for message in batch:
             if reply is None or message.id in failed:
@@ -148,4 +162,5 @@ class Queues:
             elif message in queue.messages:
                 queue.messages.remove(message)
         queue.running -= 1
-        self._poll(queue)
+        if self._world.weather.concurrency is None:
+            self._poll(queue)

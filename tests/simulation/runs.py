@@ -29,16 +29,18 @@ class Runs:
         self._claims = {}
         self._by_process = {}
         self._attempts = Counter()
-        self._labels = Counter()
+        self._held = defaultdict(list)
         self._running = []
         self._starts = defaultdict(list)
         self.paused_at = {}
+        self.labels = Counter()  # how often the code of each step has started
 
     def claimed(self, process, step):
         # A cancel counts from the moment that its transaction is over.
         is_allowed = self._is_allowed(step) or self._world.tables.is_in_flight(step.workflow_id)
         claim = _Claim(step, process, is_allowed)
         self._claims[step.token] = claim
+        self._held[process].append(claim)
         self._by_process[process, step.idempotency_key, step.attempts] = claim
         paused_for = step.claimed_at - self.paused_at.get(step.pool, step.claimed_at)
         if self._world.weather.is_calm:
@@ -57,6 +59,29 @@ class Runs:
             f"{process.name} recorded step {old.number} without holding its claim",
         )
 
+    def ended(self, process):
+        """A worker that returns with time to spare has recorded each outcome, or given back."""
+        for claim in self._held.pop(process, ()):
+            step = claim.step
+            row = self._world.mirror.journals[step.run].get(step.number)
+            if row is not None and (row.state, row.token) == (StepState.RUNNING, step.token):
+                loss = "dropped the result" if claim.has_run else "spent an attempt"
+                is_excused = not process.has_time or (process.has_stray_write and not claim.has_run)
+                self._require(is_excused, f"{process.name} {loss} of step {step.number}")
+                process.is_harmed = True
+
+    def expired(self, step):
+        """One storm is shorter than any lease, so it must not cost a worker its claim."""
+        worker = self._claims[step.token].process
+        is_hurt = worker.is_dead or worker.is_harmed or worker.has_stray_write
+        is_excused = is_hurt or self._world.storms.count > 1
+        self._require(
+            is_excused, f"step {step.number} was taken from {worker.name}, which was well"
+        )
+
+    def holder(self, step):
+        return self._claims[step.token].process
+
     @contextmanager
     def running(self, process, current, label):
         scheduler = self._world.scheduler
@@ -66,10 +91,10 @@ class Runs:
         if claim is not None:
             self._check_start(claim, label)
             claim.has_run = True
-        self._labels[label] += 1
+        self.labels[label] += 1
         self._running.append(claim)
         try:
-            yield self._labels[label]
+            yield self.labels[label]
         finally:
             self._running.remove(claim)
 

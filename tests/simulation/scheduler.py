@@ -10,18 +10,18 @@ from perdure.engine.worker.user_code import ProcessDied
 from perdure.model.clock import SECOND
 
 START = 1_800_000_000_000
-_MOST_CALLS = 20_000
 
 
 class Scheduler:
     """One process runs at a time. It gives way only by calling `pause` or `await_calls`."""
 
-    def __init__(self, tracing):
+    def __init__(self, tracing, most_calls=20_000):
         self.now = START
         self.calls = 0
         self.counts = Counter()
         self.violation = None
         self.trace = [] if tracing else None
+        self._most_calls = most_calls
         self._events = []
         self._order = itertools.count()
         self._main = getcurrent()
@@ -74,7 +74,7 @@ class Scheduler:
 
     def count_call(self):
         self.calls += 1
-        self.require(self.calls < _MOST_CALLS, "the system never comes to rest")
+        self.require(self.calls < self._most_calls, "the system never comes to rest")
         for wake in self._watchers.pop(self.calls, ()):
             self.at(self.now, wake)
 

@@ -1,4 +1,4 @@
-"""Runs a range of seeds and every crash point, or prints the trace of one seed."""
+"""Runs a range of seeds, every crash point and the large runs, or prints one seed's trace."""
 
 import argparse
 import gc
@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from functools import partial
 
-from tests.simulation import crashes
+from tests.simulation import bad_days, crashes
 from tests.simulation.backend import provisioned
 from tests.simulation.faults import Fault
 from tests.simulation.programs import WORKLOADS
@@ -42,12 +42,12 @@ def _crash(point):
     return "{}, {} {}".format(*point), crashes.run_crash(_account, *point)
 
 
-def _reports(run, cases, jobs):
+def _reports(run, cases, jobs, chunk=20):
     if jobs == 1:
         yield from map(run, cases)
         return
     with multiprocessing.get_context("fork").Pool(jobs) as pool:
-        yield from pool.imap(run, cases, chunksize=20)
+        yield from pool.imap(run, cases, chunksize=chunk)
 
 
 def _soak(seeds, options):
@@ -93,6 +93,21 @@ def _crash_everywhere(jobs):
     return failures
 
 
+def _day(day):
+    return day, bad_days.run_day(_account, day)
+
+
+def _bad_days(jobs):
+    failures = 0
+    for day, report in _reports(_day, bad_days.LARGE, jobs, chunk=1):
+        if report.violation is not None:
+            failures += 1
+            print(f"FAILED {day}: {report.violation.splitlines()[0]:.200}", flush=True)
+        else:
+            print(f"{day}: done in {report.lasted / 1000:.0f} simulated seconds.", flush=True)
+    return failures
+
+
 def _range(text):
     first, end = text.split(":")
     return range(int(first), int(end))
@@ -104,6 +119,7 @@ def main():
     parser.add_argument("--seeds", type=_range, metavar="FIRST:END", help="END is not included")
     parser.add_argument("--trace", type=int, metavar="SEED", help="print all that this seed does")
     parser.add_argument("--crashes", action="store_true", help="try every crash point")
+    parser.add_argument("--large", action="store_true", help="try large runs on a bad day")
     parser.add_argument("--workload", choices=WORKLOADS, help="in place of each seed's own")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--first-failure", action="store_true", help="stop at the first")
@@ -116,6 +132,7 @@ def main():
         gc.freeze()  # or each full collection would walk all of botocore and moto
         gc.set_threshold(50_000)
         failures = _soak(options.seeds, options) if options.seeds else 0
+        failures += _bad_days(options.jobs) if options.large else 0
         return bool(failures + (_crash_everywhere(options.jobs) if options.crashes else 0))
 
 

@@ -59,7 +59,8 @@ def run_seed(account, seed, workload=None, tracing=False):
     return tell(world, users, clients, resume=rng.random() < 0.6)
 
 
-def tell(world, users, clients, resume):
+def tell(world, users, clients, resume, check=lambda: None):
+    """`check` is called once the workflows are over, and before they are cleaned up."""
     scheduler = world.scheduler
     try:
         world.settle(*clients)
@@ -69,6 +70,8 @@ def tell(world, users, clients, resume):
             world.settle(partial(users.tie_up, resume))
         else:
             scheduler.require(False, "a workflow never completes, however often it is helped on")
+        if scheduler.violation is None:
+            check()
         rows = world.mirror.workflows.values()
         lasted = max((row.finished_at or START for row in rows), default=START) - START
         world.weather.budget += 2

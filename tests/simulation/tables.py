@@ -1,15 +1,17 @@
 """What DynamoDB does and moto never does.
 
 A transaction can stay in flight, with some items showing and all of them locked. Its token makes
-a repeat harmless. Indexes lag, pages come short, and batches leave items unprocessed.
+a repeat harmless. A key has only so much capacity. Indexes lag, pages come short, and
+batches leave items unprocessed.
 """
 
-from collections import deque
+from collections import Counter, deque
 from functools import partial
 
 from perdure.model import topology
 from perdure.model.clock import MINUTE, SECOND
 from tests.simulation.backend import TRANSACTION, Backend, cancellation, item_of, refusal
+from tests.simulation.capacity import Capacity, units
 from tests.simulation.faults import Fault
 
 WRITES = frozenset({"PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", TRANSACTION})
@@ -29,6 +31,7 @@ class Tables:
         self._locked = set()
         self._tokens = {}
         self._recent = deque()
+        self.capacity = Capacity(world.scheduler)
         self.settles_at = 0  # when the transaction that was made last stops being in flight
 
     def is_in_flight(self, workflow_id):
@@ -52,7 +55,17 @@ class Tables:
             return self._backend.read(operation, request)
         if self._address(request) in self._locked or self._strikes(Fault.CONFLICT, process):
             raise refusal(operation, "TransactionConflictException")
+        if self._lacks_capacity([request]):
+            raise refusal(operation, "ProvisionedThroughputExceededException")
         return self._write(process, operation, request)[0]
+
+    def _lacks_capacity(self, requests, factor=1):
+        """The keys that cannot take these writes now. A write whose condition fails pays too."""
+        wanted = Counter()
+        for each in requests:
+            stored = self._backend.stored(each["TableName"], each.get("Key") or each["Item"])
+            wanted[self._address(each)[:2]] += factor * units(each, stored)
+        return self.capacity.take(wanted)
 
     def _strikes(self, fault, process):
         return self._world.weather.strikes(fault, process.name)
@@ -86,6 +99,8 @@ class Tables:
             busy = {rng.choice(addresses)}
         if busy:
             raise cancellation("TransactionConflict" if a in busy else "None" for a in addresses)
+        if short := self._lacks_capacity(map(_only, request["TransactItems"]), factor=2):
+            raise cancellation("ThrottlingError" if a[:2] in short else "None" for a in addresses)
         reply, changes = self._write(process, TRANSACTION, request)
         self.settles_at = scheduler.now
         if self._strikes(Fault.HALF_VISIBLE, process):
@@ -128,10 +143,11 @@ class Tables:
         share = 0.5 if self._strikes(Fault.UNPROCESSED, process) else 0
         now, later = [], []
         for entry in entries:
-            is_busy = not is_read and (
-                self._address({"TableName": name, **_only(entry)}) in self._locked
+            write = None if is_read else {"TableName": name, **_only(entry)}
+            is_left = self._world.rng.random() < share or (
+                write and (self._address(write) in self._locked or self._lacks_capacity([write]))
             )
-            (later if is_busy or self._world.rng.random() < share else now).append(entry)
+            (later if is_left else now).append(entry)
         if not now:
             raise refusal(operation, "ProvisionedThroughputExceededException")
 

@@ -16,6 +16,7 @@ from tests.simulation.network import Network
 from tests.simulation.queues import Queues
 from tests.simulation.runs import Runs
 from tests.simulation.scheduler import START
+from tests.simulation.storms import Storms
 from tests.simulation.tables import Tables
 
 _LONGEST = 60 * 24 * HOUR
@@ -28,6 +29,7 @@ class World:
         self.weather = weather
         self.deployment = dataclasses.replace(account.deployment, shards=shards)
         self.network = Network(self)
+        self.storms = Storms(scheduler, rng)
         self.mirror = Mirror(self.network.objects)
         self.monitor = Monitor(self)
         self.runs = Runs(self)
