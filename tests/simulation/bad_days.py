@@ -77,7 +77,7 @@ def run_day(account, day, tracing=False):
         for line in _NEVER:
             require(not scheduler.counts[line], f"{scheduler.counts[line]} times, {line}")
         require(not world.queues.dead_letters, "a message went to a dead-letter queue")
-        largest = world.tables.capacity.largest
+        largest = world.tables.largest
         require(largest <= _LARGEST_TRANSACTION, f"one transaction took {largest} units of a key")
 
     return tell(world, users, [lambda: users.start("w0")], resume=False, check=check)

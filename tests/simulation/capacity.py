@@ -10,12 +10,10 @@ class Capacity:
     def __init__(self, scheduler):
         self._scheduler = scheduler
         self._spent = {}  # by key: the units not yet earned back, and as of when
-        self.largest = 0  # the most that one request has asked of one key
 
     def take(self, wanted):
         """Takes the units that each key is asked for, or else none. Returns the keys that lack."""
         now = self._scheduler.now
-        self.largest = max(self.largest, *wanted.values())
         owed = {key: self._owed(key, now) for key in wanted}
         # A request that is larger than the reserve gets through only to a key that is idle.
         short = {key for key in wanted if owed[key] and owed[key] + wanted[key] > UNITS_A_SECOND}
@@ -30,7 +28,7 @@ class Capacity:
         return max(0, units - (now - since) * UNITS_A_SECOND / SECOND)
 
 
-def units(request, stored):
+def units_of(request, stored):
     """A write pays for the whole item. An update is taken to add all of its values to it."""
     if "UpdateExpression" in request:
         return write_units(

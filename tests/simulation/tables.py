@@ -11,7 +11,7 @@ from functools import partial
 from perdure.model import topology
 from perdure.model.clock import MINUTE, SECOND
 from tests.simulation.backend import TRANSACTION, Backend, cancellation, item_of, refusal
-from tests.simulation.capacity import Capacity, units
+from tests.simulation.capacity import Capacity, units_of
 from tests.simulation.faults import Fault
 
 WRITES = frozenset({"PutItem", "UpdateItem", "DeleteItem", "BatchWriteItem", TRANSACTION})
@@ -31,7 +31,8 @@ class Tables:
         self._locked = set()
         self._tokens = {}
         self._recent = deque()
-        self.capacity = Capacity(world.scheduler)
+        self._capacity = Capacity(world.scheduler)
+        self.largest = 0  # the most units that a transaction which committed has taken of one key
         self.settles_at = 0  # when the transaction that was made last stops being in flight
 
     def is_in_flight(self, workflow_id):
@@ -55,17 +56,17 @@ class Tables:
             return self._backend.read(operation, request)
         if self._address(request) in self._locked or self._strikes(Fault.CONFLICT, process):
             raise refusal(operation, "TransactionConflictException")
-        if self._lacks_capacity([request]):
+        if self._capacity.take(self._units([request])):
             raise refusal(operation, "ProvisionedThroughputExceededException")
         return self._write(process, operation, request)[0]
 
-    def _lacks_capacity(self, requests, factor=1):
-        """The keys that cannot take these writes now. A write whose condition fails pays too."""
+    def _units(self, requests, factor=1):
+        """What these writes ask of each key. A write whose condition fails pays too."""
         wanted = Counter()
         for each in requests:
             stored = self._backend.stored(each["TableName"], each.get("Key") or each["Item"])
-            wanted[self._address(each)[:2]] += factor * units(each, stored)
-        return self.capacity.take(wanted)
+            wanted[self._address(each)[:2]] += factor * units_of(each, stored)
+        return wanted
 
     def _strikes(self, fault, process):
         return self._world.weather.strikes(fault, process.name)
@@ -99,10 +100,11 @@ class Tables:
             busy = {rng.choice(addresses)}
         if busy:
             raise cancellation("TransactionConflict" if a in busy else "None" for a in addresses)
-        if short := self._lacks_capacity(map(_only, request["TransactItems"]), factor=2):
+        units = self._units(map(_only, request["TransactItems"]), factor=2)
+        if short := self._capacity.take(units):
             raise cancellation("ThrottlingError" if a[:2] in short else "None" for a in addresses)
         reply, changes = self._write(process, TRANSACTION, request)
-        self.settles_at = scheduler.now
+        self.settles_at, self.largest = scheduler.now, max(self.largest, *units.values())
         if self._strikes(Fault.HALF_VISIBLE, process):
             duration = rng.choice([10, 40, 150])
             self.settles_at += duration + 1
@@ -145,7 +147,11 @@ class Tables:
         for entry in entries:
             write = None if is_read else {"TableName": name, **_only(entry)}
             is_left = self._world.rng.random() < share or (
-                write and (self._address(write) in self._locked or self._lacks_capacity([write]))
+                write
+                and (
+                    self._address(write) in self._locked
+                    or self._capacity.take(self._units([write]))
+                )
             )
             (later if is_left else now).append(entry)
         if not now:

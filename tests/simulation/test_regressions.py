@@ -8,8 +8,12 @@ import pytest
 from perdure.model.clock import SECOND
 from tests.simulation.checking import passes
 from tests.simulation.crashes import run_story
-from tests.simulation.faults import Fault
+from tests.simulation.faults import Fault, Weather
 from tests.simulation.programs import Author
+from tests.simulation.scheduler import Scheduler
+from tests.simulation.stories import tell
+from tests.simulation.users import Users
+from tests.simulation.world import World
 
 
 def at_every_call(account, fault, program, meddle=None):
@@ -35,3 +39,21 @@ def test_an_event_that_comes_in_time_beats_the_timeout_in_a_stalled_turn(account
     wait = author.node("wait", name="red", timeout=30)
     program = author.node("gather", author.step("read"), author.step("read"), wait)
     at_every_call(account, Fault.STALL, program, send)
+
+
+def test_cancel_all_leaves_a_child_alone_whose_parent_is_not_yet_visible(account, author):
+    program = author.node("child", author.node("wait", name="red", timeout=None))
+
+    def run(account, seed, tracing=False):
+        rng, scheduler = random.Random(seed), Scheduler(tracing)
+        world = World(account, scheduler, rng, Weather(scheduler, rng, {Fault.HALF_VISIBLE: 1}))
+        users = Users(world, lambda: (program,))
+
+        def cancel():
+            scheduler.pause(5)
+            users.cancel_all()
+
+        return tell(world, users, [lambda: users.start("w0"), cancel], resume=False)
+
+    for seed in range(40):
+        passes(run, account, seed)

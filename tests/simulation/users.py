@@ -173,6 +173,10 @@ class Users:
                 self._client.cleanup_all if row.state in FINISHED else self._client.cancel_all
             )
 
+    def cancel_all(self):
+        self._world.has_stopped = True
+        self._try(self._client.cancel_all)
+
     def pause_pool(self, _):
         pool = self._rng.choice([POOLS[0], *POOLS])
         self._try(self._client.configure, pool.name, 0)

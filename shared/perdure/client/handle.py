@@ -12,7 +12,7 @@ from perdure.model.records import FINISHED, State
 from perdure.sdk.app import Definition
 from perdure.sdk.views import Outcome, Status
 from perdure.values.codec import codec_for
-from perdure.values.tagged import dumps
+from perdure.values.tagged import dumps, with_notes
 
 R = TypeVar("R", covariant=True)
 
@@ -70,4 +70,4 @@ class Handle(Generic[R]):
             raise WorkflowFailed(message, error)
         definition = self._client.definition(outcome.name) or self._definition
         codec = codec_for(Any) if definition is None else definition.signature.result
-        return codec.decode(dumps(outcome.result))
+        return codec.decode(with_notes(dumps(outcome.result).decode(), outcome.notes).encode())

@@ -32,7 +32,7 @@ from perdure.store.calling import StaleRead
 from perdure.store.database import batches
 from perdure.store.shards import HOOK_TROUBLE
 from perdure.values import failures
-from perdure.values.tagged import loads
+from perdure.values.tagged import loads, split_notes
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -65,9 +65,9 @@ def result(engine: Engine, id: Name) -> Outcome:
 
     def read() -> Outcome:
         row, load = engine.workflow(id), engine.payloads.load
-        value = None if row.result is None else loads(load(row.result))
+        value, notes = split_notes(loads(load(row.result or b"jnull"), notes=True))
         error = None if row.error is None else failures.describe(load(row.error))
-        return Outcome(row.name, State(row.state), value, error)
+        return Outcome(row.name, State(row.state), value, error, notes or None)
 
     return engine.retry_on_conflict(f"read workflow {id}", read)
 

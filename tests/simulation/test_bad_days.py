@@ -1,0 +1,44 @@
+"""Small versions of the large runs of `make soak`, and proof that their checks can fail."""
+
+from itertools import islice
+
+import pytest
+
+from perdure.engine import pools
+from perdure.store import patience, sizes
+from tests.simulation.bad_days import Day, run_day
+from tests.simulation.checking import passes
+
+BACKLOG = Day("results", 100, concurrency=1, storm_at=10)
+
+
+@pytest.mark.parametrize(
+    "day",
+    [
+        Day("results", 70),
+        Day("arguments", 110),
+        Day("children", 20),
+        Day("children", 15, concurrency=10, storm_at=0.5),
+        BACKLOG,
+    ],
+    ids=str,
+)
+def test_a_bad_day_loses_nothing_and_repeats_nothing(account, day):
+    passes(run_day, account, day)
+
+
+def test_retries_that_are_counted_do_not_pass(account, monkeypatch):
+    backoff = patience.backoff
+    monkeypatch.setattr(patience, "backoff", lambda *args: islice(backoff(*args), 8))
+    violation = run_day(account, Day("results", 20, storm_at=1)).violation
+    assert "gave up early" in violation
+
+
+def test_transactions_that_are_bounded_only_in_items_do_not_pass(account, monkeypatch):
+    monkeypatch.setattr(sizes, "MOST_UNITS", 10_000)
+    assert "one transaction took" in run_day(account, Day("arguments", 110)).violation
+
+
+def test_a_probe_that_is_believed_at_once_does_not_pass(account, monkeypatch):
+    monkeypatch.setattr(pools, "_PROBE_LAPS", 0)
+    assert "step recovered" in run_day(account, BACKLOG).violation
