@@ -263,3 +263,31 @@ def test_an_async_step_can_wait_for_another_workflow(app, launch, workers):
     client = launch(app, workers=workers).client
 
     assert client.start(outer).result() == 2
+
+
+def test_a_step_that_blocks_a_worker_thread_past_its_time_gives_up_the_loop(app, monkeypatch):
+    monkeypatch.setattr(step_tasks, "_GRACE", 0.1)
+    blocking, released = threading.Event(), threading.Event()
+
+    @app.action(timeout=0.3)
+    async def block() -> None:
+        blocking.set()
+        assert released.wait(30)
+
+    @app.action
+    def await_block() -> None:
+        blocking.wait(30)
+
+    @app.action(timeout=20)
+    async def release() -> None:
+        released.set()
+
+    @app.workflow
+    async def rescue(ctx):
+        await ctx.run(await_block)
+        await ctx.run(release)
+
+    with LocalRuntime(app, workers=2) as runtime:
+        blocked = runtime.client.start(block)
+        runtime.client.start(rescue).result()
+        assert failure(blocked).type == "StepLost"

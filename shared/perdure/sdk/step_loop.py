@@ -17,11 +17,13 @@ from typing import Any
 from perdure.sdk import step_tasks
 from perdure.sdk.step_tasks import StepTasks
 
+# In seconds.
 _EXIT_GRACE = 1.0
+_LOOK_EVERY = 0.5
 
 # Guards the list, and the fields of its loops.
 _changed = threading.Condition()
-# The first does all the work, except while it is set aside.
+# The first does all the work, except while a step holds it.
 _loops: list[_SharedLoop] = []
 
 
@@ -32,12 +34,17 @@ class _SharedLoop:
         self.thread: int | None = None  # the one that is running it
         self.is_set_aside = False
         self.unstarted: list[StepTasks] = []
+        self.started: list[StepTasks] = []
+
+    @property
+    def is_held(self) -> bool:
+        return self.is_set_aside or any(each.is_stuck for each in self.started)
 
     def run(self, tasks: StepTasks) -> bool:
-        """Wait for a step to end. False if the loop was set aside before the step could start."""
+        """Wait for a step to end. False if another held the loop before it could start."""
 
         def is_stranded() -> bool:
-            return self.is_set_aside and tasks in self.unstarted
+            return self.is_held and tasks in self.unstarted
 
         with _changed:
             self.unstarted.append(tasks)
@@ -45,10 +52,11 @@ class _SharedLoop:
         was_interrupted = False
         while True:
             with _changed:
-                _changed.wait_for(lambda: tasks.has_ended or self.thread is None or is_stranded())
+                while not (tasks.has_ended or self.thread is None or is_stranded()):
+                    _changed.wait(_LOOK_EVERY)
                 if tasks.has_ended:
                     return True
-                if is_stranded():
+                if self.thread is not None:
                     self.unstarted.remove(tasks)
                     return False
                 self.thread = threading.get_ident()
@@ -63,6 +71,7 @@ class _SharedLoop:
             finally:
                 with _changed:
                     self.thread = None
+                    self.started = [each for each in self.started if not each.has_ended]
                     _changed.notify_all()
 
     def _run_until_a_step_ends(self) -> None:
@@ -78,6 +87,7 @@ class _SharedLoop:
             if tasks not in self.unstarted:
                 return
             self.unstarted.remove(tasks)
+            self.started.append(tasks)
         tasks.start(self.loop)
 
 
@@ -111,9 +121,11 @@ def set_aside() -> Iterator[None]:
 
 def _available() -> _SharedLoop:
     with _changed:
-        if all(each.is_set_aside for each in _loops):
-            _loops.append(_SharedLoop())
-        return next(each for each in _loops if not each.is_set_aside)
+        for each in _loops:
+            if not each.is_held:
+                return each
+        _loops.append(_SharedLoop())
+        return _loops[-1]
 
 
 @atexit.register

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import math
 import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +41,12 @@ class StepTasks:
         self._context.run(_owner.set, self)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._error: BaseException | None = None
-        self._give_up_at = float("inf")
+        self._give_up_at = self._stuck_at = math.inf
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it blocks the loop past its time, in a call that cannot be interrupted."""
+        return time.monotonic() >= self._stuck_at
 
     def result(self) -> Any:
         if self._error is not None:
@@ -77,8 +83,10 @@ class StepTasks:
         if (now := time.monotonic()) >= self._give_up_at:
             _abandoned.append(coroutine)
             raise asyncio.CancelledError
+        seconds = self._expiry - now if self._error is None else _GRACE
+        self._stuck_at = now + seconds + _GRACE
         try:
-            with Deadline(self._expiry - now if self._error is None else _GRACE):
+            with Deadline(seconds):
                 return resume()
         except CtrlC:
             raise
@@ -87,6 +95,8 @@ class StepTasks:
             # loop, which may be another step's thread.
             self.stop(error)
             raise asyncio.CancelledError from None
+        finally:
+            self._stuck_at = math.inf
 
     def _time_out(self) -> None:
         self.stop(DeadlineExceeded())
