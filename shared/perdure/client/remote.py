@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import random
 import time
@@ -10,7 +11,14 @@ from typing import Any
 
 import boto3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    ConnectTimeoutError,
+    EndpointConnectionError,
+    HTTPClientError,
+    IncompleteReadError,
+)
 from botocore.parsers import ResponseParserError
 
 from perdure.client.session import Transport
@@ -25,9 +33,18 @@ MAX_PAYLOAD_BYTES = 6 * 2**20 - 1024
 _LAMBDA_CONFIG = Config(
     retries={"total_max_attempts": 1},
     read_timeout=topology.TIMEOUTS["invoke"] + 10,
+    connect_timeout=5,
     max_pool_connections=50,
+    tcp_keepalive=True,
 )
-_THROTTLED_ATTEMPTS = 6
+# An account with little concurrency throttles for as long as its pools are full.
+_PATIENCE_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 2
+_READ_ONLY = frozenset(
+    {"status", "result", "history", "export", "pools", "functions"}
+    | {"list_workflows", "list_steps", "list_completion_failures"}
+)
+_DIED = ("Sandbox.Timedout", "Runtime.ExitError", "Runtime.OutOfMemory")
 _FAILURES = (BotoCoreError, ClientError, ResponseParserError)
 
 
@@ -83,16 +100,36 @@ def _find_function(session: boto3.Session, stack_name: str, construct: str | Non
 def _invoke(lambdas: Any, function: str, request: dict[str, Any]) -> dict[str, Any]:
     payload = dumps(request)
     check_size(len(payload), MAX_PAYLOAD_BYTES, "The request")
-    for attempt in range(1, _THROTTLED_ATTEMPTS + 1):
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for attempt in itertools.count(1):
         try:
             response = lambdas.invoke(FunctionName=function, Payload=payload)
             reply = json.load(response["Payload"])
             break
         except _FAILURES as error:
-            is_throttled = isinstance(error, lambdas.exceptions.TooManyRequestsException)
-            if not is_throttled or attempt == _THROTTLED_ATTEMPTS:
+            if not _may_repeat(request, error) or time.monotonic() >= deadline:
                 raise Unavailable(f"Cannot invoke {function}: {error}") from error
-        time.sleep(random.uniform(0, 0.1 * 2**attempt))
+        time.sleep(random.uniform(0, min(0.1 * 2**attempt, _LONGEST_PAUSE_SECONDS)))
     if response.get("FunctionError"):
-        raise PerdureError(f"The function {function} failed; see its log. {reply!s:.500}")
+        kind = Unavailable if _died(reply) else PerdureError
+        raise kind(f"The function {function} failed; see its log. {reply!s:.500}")
     return dict(reply)
+
+
+def _may_repeat(request: dict[str, Any], error: Exception) -> bool:
+    """Any request that surely did not run, and one that only reads if the fault may pass."""
+    only_reads = request.get("op") in _READ_ONLY
+    if isinstance(error, ClientError):
+        status = error.response["ResponseMetadata"].get("HTTPStatusCode", 0)
+        return status == 429 or (only_reads and status >= 500)
+    if isinstance(error, EndpointConnectionError | ConnectTimeoutError):
+        return True
+    is_cut_short = isinstance(error, HTTPClientError | IncompleteReadError | ResponseParserError)
+    return only_reads and is_cut_short
+
+
+def _died(failure: Any) -> bool:
+    """Lambda ended the function, which is no fault of the request's."""
+    return isinstance(failure, dict) and (
+        failure.get("errorType") in _DIED or "Task timed out" in str(failure.get("errorMessage"))
+    )
