@@ -1,7 +1,8 @@
-"""Checks a deployment end to end: a long chain, a timer, an event and a resume.
+"""Checks a deployment end to end: a long chain, a fan-out, a timer, an event and a resume.
 
 `python -m perdure.smoke STACK` runs them in a stack deployed with `smoke_test=True`. They touch
 nothing of the user's, and a run that passes is cleaned up. One that fails is kept, to be looked at.
+It first compares the account's Lambda concurrency with the pools' limits.
 """
 
 from __future__ import annotations
@@ -12,6 +13,9 @@ import time
 import uuid
 from collections.abc import Callable
 from typing import Any
+
+import boto3
+from botocore.exceptions import BotoCoreError, ClientError
 
 from perdure import (
     App,
@@ -25,6 +29,10 @@ from perdure import (
 )
 
 LINKS = 30
+# Wider than the default pool, and than a new account's concurrency.
+BRANCHES = 50
+# Beside the pools: one each for replay, complete, sweep, a client's call and an inline step.
+_OWN_CONCURRENCY = 5
 TIMER_SECONDS = 3
 _PREFIX = "perdure_smoke"
 
@@ -58,6 +66,10 @@ async def chain(ctx: Context) -> int:
     return number
 
 
+async def fan_out(ctx: Context) -> list[int]:
+    return await ctx.map(add_one, range(BRANCHES))
+
+
 async def timer(ctx: Context) -> float:
     before = ctx.now()
     await ctx.sleep(TIMER_SECONDS)
@@ -80,7 +92,7 @@ def register(app: App) -> None:
     steps: list[Callable[..., Any]] = [add_one, receipt, outage]
     for step in steps:
         app.action(name=f"{_PREFIX}_{step.__name__}")(step)
-    for workflow in (chain, timer, echo, recover):
+    for workflow in (chain, fan_out, timer, echo, recover):
         app.workflow(name=f"{_PREFIX}_{workflow.__name__}")(workflow)
 
 
@@ -91,6 +103,10 @@ def _expect(what: str, found: object, expected: object) -> None:
 
 def _check_chain(client: Client, handle: Handle[Any], timeout: float) -> None:
     _expect("The count", handle.result(timeout), LINKS)
+
+
+def _check_fan_out(client: Client, handle: Handle[Any], timeout: float) -> None:
+    _expect("The list of results", handle.result(timeout), list(range(1, BRANCHES + 1)))
 
 
 def _check_timer(client: Client, handle: Handle[Any], timeout: float) -> None:
@@ -117,6 +133,7 @@ def _check_resume(client: Client, handle: Handle[Any], timeout: float) -> None:
 
 _CHECKS = (
     (f"a {LINKS}-step chain", chain, _check_chain),
+    (f"a fan-out of {BRANCHES} steps", fan_out, _check_fan_out),
     ("a timer", timer, _check_timer),
     ("an event", echo, _check_event),
     ("a resume", recover, _check_resume),
@@ -143,6 +160,25 @@ def run(client: Client, timeout: float = 180, report: Callable[[str], object] = 
     return passed
 
 
+def compare_concurrency(client: Client, lambdas: Any) -> str:
+    """A line for the report. A low quota slows work and loses none, so it only warns."""
+    try:
+        available = lambdas.get_account_settings()["AccountLimit"]["UnreservedConcurrentExecutions"]
+        limits = {pool.name: pool.max_parallelism for pool in client.pools()}
+    except (BotoCoreError, ClientError, PerdureError) as error:
+        return f"WARNING the account's concurrency was not compared with the pools' limits: {error}"
+    needed = sum(limits.values()) + _OWN_CONCURRENCY
+    if needed <= available:
+        return f"ok      the account's concurrency ({available:,}, and full pools need {needed:,})"
+    pools = ", ".join(f"{name}: {limit:,}" for name, limit in limits.items())
+    return (
+        f"WARNING the account's concurrency is {available:,}, but full pools ({pools}) and "
+        f"Perdure's own functions need {needed:,}. Under load, Lambda will throttle steps and "
+        "clients' calls. Raise Lambda's \"Concurrent executions\" in Service Quotas, or lower "
+        "the limits with `perdure pool NAME --limit N`."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m perdure.smoke", description=__doc__)
     parser.add_argument("stack", help="the CloudFormation stack's name")
@@ -153,6 +189,7 @@ def main() -> None:
         client = Client.connect(options.stack, construct=options.construct)
     except PerdureError as error:
         sys.exit(str(error))
+    print(compare_concurrency(client, boto3.client("lambda")))
     sys.exit(0 if run(client, options.timeout) else 1)
 
 
