@@ -17,10 +17,12 @@ from perdure.engine.core import Engine
 from perdure.errors import Unavailable
 from perdure.model.clock import Clock
 from perdure.model.topology import Deployment
-from perdure.sdk.app import App, load_app
+from perdure.sdk.app import App
+from perdure.sdk.outline import Outline
 from perdure.store.aws import Aws
 from perdure.store.calling import Conflict
 from perdure.store.root import Store
+from perdure_functions import loading
 from perdure_functions.reporting import Reporter
 
 
@@ -29,7 +31,7 @@ class Container:
 
     def __init__(
         self,
-        app: App,
+        app: App | Outline,
         deployment: Deployment,
         aws: Aws,
         *,
@@ -59,9 +61,11 @@ _selected: ContextVar[Container | None] = ContextVar("perdure_container", defaul
 
 
 @contextmanager
-def invocation(context: LambdaContext) -> Iterator[Engine]:
+def invocation(
+    context: LambdaContext, load: Callable[[str], App | Outline] = loading.at_once
+) -> Iterator[Engine]:
     """The engine, told of Lambda's deadline. Metrics are flushed on the way out."""
-    container = _selected.get() or _from_environment()
+    container = _selected.get() or _from_environment(load)
     container.engine.begin(context.get_remaining_time_in_millis())
     try:
         yield container.engine
@@ -72,9 +76,9 @@ def invocation(context: LambdaContext) -> Iterator[Engine]:
 
 
 @functools.cache
-def _from_environment() -> Container:
+def _from_environment(load: Callable[[str], App | Outline]) -> Container:
     deployment = Deployment.from_environment(os.environ)
-    return Container(load_app(deployment.app), deployment, Aws())
+    return Container(load(deployment.app), deployment, Aws())
 
 
 def _print_line(line: str) -> None:

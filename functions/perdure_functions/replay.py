@@ -10,7 +10,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from perdure.engine.turn.turn import take_turn
 from perdure.model import messages
 from perdure.model.messages import Message, UnreadableMessage, Wake
-from perdure_functions import batch
+from perdure_functions import batch, loading
 from perdure_functions.container import invocation
 
 
@@ -21,7 +21,7 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
             if isinstance(wake := messages.decode(record["body"]), Wake):
                 wakes.setdefault(wake.workflow_id, []).append(wake)
 
-    with invocation(context) as engine:
+    with invocation(context, loading.at_once) as engine:
         engine.use_log_level()
 
         def handle(message: Message) -> None:

@@ -11,12 +11,12 @@ import perdure
 from perdure.engine.core import Engine
 from perdure.engine.worker.worker import Worker
 from perdure.model.messages import Message, QueueProbe, UnreadableMessage, Work
-from perdure_functions import batch
+from perdure_functions import batch, loading
 from perdure_functions.container import invocation
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
-    with invocation(context) as engine:
+    with invocation(context, loading.with_secrets) as engine:
         return batch.process(engine, event, partial(_handle, engine))
 
 

@@ -12,7 +12,7 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 from perdure.errors import DefinitionError
-from perdure_cdk import bundle, manifest
+from perdure_cdk import bundle, indexes, manifest
 from perdure_cdk.sources import Sources
 
 # What the step function needs beyond a step's own timeout, to claim it and record its result.
@@ -41,6 +41,10 @@ def build(
     smoke_test: bool,
 ) -> Artifact:
     sources = Sources(app, include)
+    if requirements is None:
+        requirements = sources.requirements() or ()
+    if warning := indexes.warning(requirements):
+        Annotations.of(scope).add_warning_v2("perdure:privateIndex", warning)
     # The CDK says when the zip will not be used, as in `cdk ls` and `cdk destroy`.
     needed = Stack.of(scope).bundling_required
     with tempfile.TemporaryDirectory(prefix="perdure-") as scratch:
@@ -48,16 +52,14 @@ def build(
         code.mkdir()
         entry = sources.copy(code, smoke_test=smoke_test)
         if needed:
-            if requirements is None:
-                requirements = sources.requirements() or ()
-            bundle.install(requirements, target, libraries)
-        release = bundle.release_of(libraries, code)
+            _install(requirements, target, libraries, warning)
         found = manifest.read(
             entry, target.python, code, libraries if needed else None, environment
         )
         if isinstance(found, str):
             raise DefinitionError(f"Cannot deploy {app}, which does not load:\n{found}")
         _check_timeouts(found, step_seconds)
+        release = bundle.release_of(libraries, code)  # with the outline, which is there by now
         python = bundle.find_python(target.python) if needed else None
         if needed and python is None:
             Annotations.of(scope).add_info(
@@ -72,6 +74,18 @@ def build(
             archive.parent.mkdir(parents=True, exist_ok=True)
             bundle.pack(archive, libraries, code, python=python)
     return Artifact(entry, release, lambda_.Code.from_asset(str(archive), asset_hash=name), found)
+
+
+def _install(
+    requirements: bundle.Requirements, target: bundle.Target, folder: Path, warning: str | None
+) -> None:
+    try:
+        bundle.install(requirements, target, folder)
+    except DefinitionError as error:
+        if warning is None:
+            raise
+        # The CDK prints no warning of a synth that fails, and this one is the likely cause.
+        raise DefinitionError(f"{error}\n{warning}") from None
 
 
 def _check_timeouts(found: manifest.Manifest, step_seconds: float) -> None:

@@ -16,6 +16,7 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as event_targets
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from aws_cdk import aws_sns as sns
@@ -26,11 +27,12 @@ from perdure.model import topology
 from perdure.model.policies import INLINE_POOL, Pool, check_count
 from perdure.operations.control import LOG_LEVELS
 from perdure.sdk.app import name_of
-from perdure_cdk import artifact, findings, http_api
+from perdure_cdk import artifact, encryption, findings, http_api
 from perdure_cdk.bundle import Requirements, Target
 from perdure_cdk.functions import Functions
 from perdure_cdk.monitoring import Monitoring
 from perdure_cdk.roles import Roles, allow
+from perdure_cdk.secrets import Secret, Secrets
 from perdure_cdk.sources import ON_EVENT_MODULE
 from perdure_cdk.storage import Storage
 from perdure_cdk.targets import Targets, Text, check_arguments
@@ -58,6 +60,8 @@ class Perdure(Construct):
         requirements: Requirements | None = None,
         include: Iterable[str | Path] = (),
         environment: Mapping[str, str] | None = None,
+        secrets: Mapping[str, Secret] | None = None,
+        encryption_key: kms.IKey | None = None,
         runtime: lambda_.Runtime = lambda_.Runtime.PYTHON_3_13,
         architecture: lambda_.Architecture = lambda_.Architecture.ARM_64,
         memory_size: int = 1024,
@@ -74,13 +78,15 @@ class Perdure(Construct):
         log_level: str = "INFO",
         log_retention: logs.RetentionDays = logs.RetentionDays.ONE_MONTH,
         tracing: bool = False,
-        removal_policy: RemovalPolicy = RemovalPolicy.RETAIN,
+        removal_policy: RemovalPolicy = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
         shards: int = topology.DEFAULT_SHARDS,
         smoke_test: bool = False,
     ) -> None:
         super().__init__(scope, id)
         check_count(shards, "shards", 1, 1000)
-        environment = _checked_environment(environment or {}, log_level)
+        encryption.check(encryption_key)
+        step_secrets = Secrets(secrets or {}, environment or {})
+        environment = _checked_environment(environment or {}, step_secrets, log_level)
         step_timeout = step_timeout or Duration.seconds(topology.TIMEOUTS["step"])
         check_count(int(step_timeout.to_seconds()), "step_timeout", 1, topology.TIMEOUTS["step"])
         built = artifact.build(
@@ -93,7 +99,10 @@ class Perdure(Construct):
             step_seconds=step_timeout.to_seconds(),
             smoke_test=smoke_test,
         )
-        self._manifest, self.release = built.manifest, built.release
+        self._manifest = built.manifest
+        # A run that is blocked for want of memory tries again when it is given more.
+        sized = f"{built.release} {memory_size} {step_memory_size or memory_size}"
+        self.release = hashlib.sha256(sized.encode()).hexdigest()[:16]
         self.name = Names.unique_resource_name(
             self, max_length=_MAX_NAME, separator="-", allowed_special_characters="-_"
         )
@@ -104,6 +113,7 @@ class Perdure(Construct):
             prefix=f"{self.name}-",
             queues=topology.queues(pools),
             removal_policy=removal_policy,
+            key=encryption_key,
         )
         self.tables, self.bucket = storage.tables, storage.bucket
         bus = event_bus or events.EventBus.from_event_bus_name(self, "Bus", "default")
@@ -117,7 +127,7 @@ class Perdure(Construct):
         deployment = topology.Deployment(
             name=self.name,
             app=built.app,
-            release=built.release,
+            release=self.release,
             workflows_table=self.tables[topology.WORKFLOWS.name].table_name,
             steps_table=self.tables[topology.STEPS.name].table_name,
             events_table=self.tables[topology.EVENTS.name].table_name,
@@ -171,6 +181,7 @@ class Perdure(Construct):
         for name, role in self._roles.of.items():
             own = {"timeout": Duration.seconds(topology.TIMEOUTS[name]), **options.get(name, {})}
             self._add_function(name, f"perdure_functions.{name}", role, **own)
+        step_secrets.give_to(self.functions["step"], self.step_role)
         self._add_triggers()
         self.http_api, stage = http_api.build(
             self,
@@ -207,6 +218,8 @@ class Perdure(Construct):
                 "The deployment's own replies and routes." if arn in (replies, routes) else None
             )
             allow(grantee.grant_principal, [action], arn, reason)
+        if (key := self._storage.key) is not None:
+            encryption.allow(grantee.grant_principal, key, ["kms:Decrypt"], ["s3"])
 
     def start_on(
         self,
@@ -261,6 +274,8 @@ class Perdure(Construct):
             dead_letters, "SQS3", "This is the dead-letter queue of the rules' targets."
         )
         self._monitoring.watch_dead_letters(_EVENTS_DEAD_LETTERS, dead_letters, only_copy=True)
+        if self._storage.key is not None:
+            encryption.allow_eventbridge(self, self._storage.key)
         role = self._roles.of["invoke"]
         allow(role, ["sqs:SendMessage"], dead_letters.queue_arn, None)
         function = self._add_function(
@@ -317,7 +332,9 @@ class Perdure(Construct):
         )
 
 
-def _checked_environment(environment: Mapping[str, str], log_level: str) -> dict[str, str]:
+def _checked_environment(
+    environment: Mapping[str, str], secrets: Secrets, log_level: str
+) -> dict[str, str]:
     if log_level.upper() not in LOG_LEVELS:
         raise DefinitionError(f"log_level must be one of {', '.join(LOG_LEVELS)}: {log_level!r}.")
     for name, value in environment.items():
@@ -325,10 +342,13 @@ def _checked_environment(environment: Mapping[str, str], log_level: str) -> dict
             raise DefinitionError(f"environment cannot set {name}: PERDURE_ names are Perdure's.")
         if not isinstance(value, str):
             raise DefinitionError(f"environment[{name!r}] must be a string, not {value!r:.80}.")
-    if (size := len(json.dumps(dict(environment), ensure_ascii=False).encode())) > _ENVIRONMENT:
+    environment = {**environment, **secrets.placeholders}
+    size = len(json.dumps(environment, ensure_ascii=False).encode()) + secrets.size
+    if size > _ENVIRONMENT:
+        counted = " with what secrets= adds" if secrets.size else ""
         raise DefinitionError(
-            f"environment is {size:,} bytes, and Lambda's 4 KB leave room for {_ENVIRONMENT:,}. "
-            "Keep large settings in Parameter Store or Secrets Manager."
+            f"environment is {size:,} bytes{counted}, and Lambda's 4 KB leave room for "
+            f"{_ENVIRONMENT:,}. Keep large settings in Parameter Store or Secrets Manager."
         )
     return {"POWERTOOLS_LOG_LEVEL": log_level.upper(), **environment}
 

@@ -123,16 +123,19 @@ def _parameters(definition: Definition) -> Parameters:
     )
 
 
-def _describe(name: str) -> Manifest:
+def _describe(name: str, code: str) -> Manifest:
+    """Also leaves the app's outline in the bundle."""
     # Imported late, so that these are the bundle's copies.
     import perdure_functions
     from perdure.model.policies import DEFAULT_TIMEOUT
     from perdure.sdk.app import load_app
+    from perdure.sdk.outline import OUTLINE_FILE, Outline
 
     app = load_app(name)
     app.validate()
     for module in pkgutil.iter_modules(perdure_functions.__path__):
         importlib.import_module(f"perdure_functions.{module.name}")
+    Path(code, OUTLINE_FILE).write_bytes(TypeAdapter(Outline).dump_json(Outline.of(app, name)))
     return Manifest(
         pools={pool.name: pool.max_parallelism for pool in app.pools.values()},
         timeouts={name: step.timeout or DEFAULT_TIMEOUT for name, step in app.steps.items()},
@@ -143,7 +146,10 @@ def _describe(name: str) -> Manifest:
 def _advice(error: BaseException, libraries: str | None) -> str:
     files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, KeyError) and files[-1] == "<frozen os>":
-        return "The functions get only the variables that you give to Perdure(environment=...)."
+        return (
+            "The functions get only the variables that you give to Perdure(environment=...), "
+            "or to secrets=."
+        )
     if isinstance(error, ImportError) and libraries and files[-1].startswith(libraries):
         return "The bundle's copy of that library is built for Lambda. Install it here too."
     return ""
@@ -154,7 +160,7 @@ def _main(app: str, python: str, code: str, libraries: str | None = None) -> Non
     if libraries is not None:
         _refuse_unbundled(python, code, libraries)
     try:
-        manifest = _describe(app)
+        manifest = _describe(app, code)
     except Exception as error:
         cause = error.__cause__ or error
         frames = [

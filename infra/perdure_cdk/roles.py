@@ -9,7 +9,7 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from perdure.model import topology
-from perdure_cdk import findings
+from perdure_cdk import encryption, findings
 from perdure_cdk.grants import GRANTS, POLLING, POOL_QUEUES, TRIGGERS
 from perdure_cdk.storage import Storage
 
@@ -55,6 +55,9 @@ class Roles(Construct):
         for resource in sorted(actions):
             reason = _WILDCARDS.get(resource, _OBJECTS) if resource.endswith("*") else None
             allow(role, sorted(actions[resource]), self._arn(resource), reason)
+        if (key := self._storage.key) is not None:
+            used = {action.partition(":")[0] for each in actions.values() for action in each}
+            encryption.allow(role, key, encryption.READ_AND_WRITE, used & encryption.SERVICES)
         return role
 
     def _arn(self, resource: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from aws_cdk import Duration, RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_kms as kms
 from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
@@ -27,9 +28,12 @@ class Storage(Construct):
         prefix: str,
         queues: Iterable[topology.Queue],
         removal_policy: RemovalPolicy,
+        key: kms.IKey | None,
     ) -> None:
         super().__init__(scope, id)
         self._prefix = prefix
+        self.key = key
+        self._queue_encryption = sqs.QueueEncryption.KMS if key else sqs.QueueEncryption.SQS_MANAGED
         self.tables = {table.name: self._table(table, removal_policy) for table in topology.TABLES}
         self.bucket = self._bucket(removal_policy)
         self.queues: dict[topology.Queue, sqs.Queue] = {}
@@ -49,7 +53,8 @@ class Storage(Construct):
             queue_name=self._prefix + name,
             fifo=fifo or None,
             retention_period=_LONGEST_RETENTION,
-            encryption=sqs.QueueEncryption.SQS_MANAGED,
+            encryption=self._queue_encryption,
+            encryption_master_key=self.key,
             enforce_ssl=True,
         )
         return queue
@@ -69,18 +74,22 @@ class Storage(Construct):
             visibility_timeout=Duration.seconds(queue.visibility_seconds),
             retention_period=_LONGEST_RETENTION,
             dead_letter_queue=sqs.DeadLetterQueue(queue=dead, max_receive_count=queue.max_receives),
-            encryption=sqs.QueueEncryption.SQS_MANAGED,
+            encryption=self._queue_encryption,
+            encryption_master_key=self.key,
             enforce_ssl=True,
         )
 
     def _table(self, table: topology.Table, removal_policy: RemovalPolicy) -> dynamodb.Table:
+        encryptions = dynamodb.TableEncryption
         made = dynamodb.Table(
             self,
             table.name,
             partition_key=_attribute(table.partition),
             sort_key=_attribute(table.sort) if table.sort else None,
             billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
-            encryption=dynamodb.TableEncryption.AWS_MANAGED,
+            # Not AWS_MANAGED: a new account gets that key on first use, and tables race for it.
+            encryption=encryptions.CUSTOMER_MANAGED if self.key else encryptions.DEFAULT,
+            encryption_key=self.key,
             point_in_time_recovery_specification=dynamodb.PointInTimeRecoverySpecification(
                 point_in_time_recovery_enabled=True
             ),
@@ -102,7 +111,9 @@ class Storage(Construct):
         bucket = s3.Bucket(
             self,
             "payloads",
-            encryption=s3.BucketEncryption.S3_MANAGED,
+            encryption=s3.BucketEncryption.KMS if self.key else s3.BucketEncryption.S3_MANAGED,
+            encryption_key=self.key,
+            bucket_key_enabled=True if self.key else None,  # or each object is a call to KMS
             block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
             enforce_ssl=True,
             versioned=True,

@@ -24,11 +24,15 @@ def synthesized(tmp_path_factory):
     from aws_cdk import aws_ec2 as ec2
     from aws_cdk import aws_events as events
     from aws_cdk import aws_iam as iam
+    from aws_cdk import aws_kms as kms
     from aws_cdk import aws_logs as logs
+    from aws_cdk import aws_secretsmanager as secretsmanager
     from aws_cdk import aws_sns as sns
+    from aws_cdk import aws_ssm as ssm
     from aws_cdk.aws_apigatewayv2_authorizers import HttpJwtAuthorizer
 
     from infra.app import SupportStack
+    from perdure_cdk import findings
     from tests.infra.shop_stack import deploy_shop, wire
     from tests.infra.template import Template
 
@@ -43,10 +47,23 @@ def synthesized(tmp_path_factory):
     plain = deploy_shop(shops, "Plain")
     wire(shops, plain)
     plain.grant_client(iam.Role(shops, "Caller", assumed_by=iam.AccountRootPrincipal()))
+    vault = kms.Key(shops, "VaultKey", enable_key_rotation=True)
+    database = secretsmanager.Secret(shops, "Database", encryption_key=vault)
+    findings.accept(database, "SMG4", "Rotating it is the business of whoever owns the database.")
     full = deploy_shop(
         shops,
         "Full",
         environment={"GREETING": "hello"},
+        secrets={
+            "OPENAI_API_KEY": secretsmanager.Secret.from_secret_name_v2(
+                shops, "Ai", "openai-apikey"
+            ),
+            "DB_PASSWORD": (database, "password"),
+            "MAIL_TOKEN": ssm.StringParameter.from_secure_string_parameter_attributes(
+                shops, "Mail", parameter_name="/shop/mail"
+            ),
+        },
+        encryption_key=kms.Key(shops, "DataKey", enable_key_rotation=True),
         memory_size=512,
         step_memory_size=4096,
         step_timeout=cdk.Duration.seconds(330),
@@ -63,6 +80,7 @@ def synthesized(tmp_path_factory):
         tracing=True,
         shards=16,
     )
+    full.grant_client(iam.Role(shops, "Reader", assumed_by=iam.AccountRootPrincipal()))
     elsewhere = cdk.Stack(app, "Elsewhere")
     nightly = events.Rule(elsewhere, "Nightly", schedule=events.Schedule.cron(hour="3", minute="0"))
     full.start_on(nightly, "pack", args={"note": "$.time"})

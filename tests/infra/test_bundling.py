@@ -91,12 +91,13 @@ def test_requirements_that_cannot_be_met_are_explained(project, bundled, require
         Perdure(bundled, "Shop", app="flows:app", requirements=requirements)
 
 
-def test_the_release_changes_with_the_code_and_with_nothing_else(project, stack):
+def test_the_release_changes_with_the_code_or_the_memory_and_with_nothing_else(project, stack):
     project({"flows.py": APP})
     first = Perdure(stack, "First", app="flows:app").release
     os.utime("flows.py", (0, 0))
     project({"unrelated.py": ""})
     assert Perdure(stack, "Same", app="flows:app").release == first
+    assert Perdure(stack, "Larger", app="flows:app", memory_size=2048).release != first
     project({"flows.py": APP + "# changed"})
     assert Perdure(stack, "Changed", app="flows:app").release != first
 

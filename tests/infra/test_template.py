@@ -64,15 +64,23 @@ def test_data_is_encrypted_recoverable_and_kept_when_the_stack_goes(synthesized)
     template = synthesized.support
     tables, [bucket] = template.resources("DynamoDB::Table"), template.properties("S3::Bucket")
     for resource in [*tables.values(), *template.resources("S3::Bucket").values()]:
-        assert (resource["DeletionPolicy"], resource["UpdateReplacePolicy"]) == ("Retain",) * 2
+        assert resource["DeletionPolicy"] == "RetainExceptOnCreate"
+        assert resource["UpdateReplacePolicy"] == "Retain"
     assert len(tables) == len(topology.TABLES)
     for table in template.properties("DynamoDB::Table"):
-        assert table["SSESpecification"] == {"SSEEnabled": True}
+        # This is the key that AWS owns. True is the account's, which a new one has yet to make.
+        assert table["SSESpecification"] == {"SSEEnabled": False}
         assert table["PointInTimeRecoverySpecification"] == {"PointInTimeRecoveryEnabled": True}
     assert all(queue["SqsManagedSseEnabled"] for queue in template.properties("SQS::Queue"))
     assert {group["RetentionInDays"] for group in template.properties("Logs::LogGroup")} == {30}
     expiring = [r for r in bucket["LifecycleConfiguration"]["Rules"] if "ExpirationInDays" in r]
     assert [(rule["Prefix"], rule["ExpirationInDays"]) for rule in expiring] == [("replies/", 1)]
+
+
+def test_a_create_that_fails_leaves_nothing_behind(synthesized):
+    resources = synthesized.support.whole["Resources"].values()
+    policies = {resource.get("DeletionPolicy", "Delete") for resource in resources}
+    assert policies == {"Delete", "RetainExceptOnCreate"}
 
 
 def test_a_disposable_deployment_leaves_nothing_behind(stack):

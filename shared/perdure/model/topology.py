@@ -19,6 +19,8 @@ DEFAULT_SHARDS = 4
 MIN_TRIGGER_CONCURRENCY = 2
 # Results too large for Lambda's response wait under this prefix for their caller, then expire.
 REPLY_PREFIX = "replies/"
+# With a variable's name after it, this holds the `SecretSource` of that variable.
+SECRET_PREFIX = "PERDURE_SECRET_"
 
 FunctionName = Literal["replay", "step", "complete", "sweep", "api", "invoke"]
 
@@ -106,6 +108,21 @@ def pool_queue(name: str, limit: int | None = None) -> Queue:
 def queues(pools: Iterable[Pool]) -> list[Queue]:
     pooled = [pool_queue(pool.name, pool.max_parallelism) for pool in pools]
     return [REPLAY_QUEUE, COMPLETION_QUEUE, pool_queue(INLINE_POOL), *pooled]
+
+
+class SecretSource(NamedTuple):
+    """Where a secret is: in `secretsmanager` or `ssm`, and perhaps in a `field` of its JSON."""
+
+    service: str
+    id: str
+    field: str = ""
+
+    def to_text(self) -> str:
+        return " ".join(self if self.field else self[:2])
+
+    @classmethod
+    def from_text(cls, text: str) -> SecretSource:
+        return cls(*text.split(" ", 2))
 
 
 @dataclass(frozen=True)
