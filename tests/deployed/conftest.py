@@ -1,14 +1,12 @@
-"""`make test-deployed`: real zips and the real template, on ministack with its own triggers."""
+"""`make test-deployed`: the `cdk` command deploys real zips to ministack, with its triggers."""
 
 import os
-import platform
-import sys
-from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
 from tests.deployed import ministack
+from tests.deployed.cdk_command import Cdk
 
 ROOT = Path(__file__).parents[2]
 MINISTACK_PYTHON = os.environ.get("MINISTACK_PYTHON")
@@ -37,25 +35,14 @@ def world(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def outputs(account, world, tmp_path_factory):
-    """Deploys this repository's stack, its story and the shop, and gives each one's outputs."""
-    import aws_cdk as cdk
-    from aws_cdk import aws_lambda as lambda_
+def cdk(account, tmp_path_factory):
+    """The `cdk` command, in an account that it has bootstrapped."""
+    command = Cdk(tmp_path_factory.mktemp("cdk"))
+    command.bootstrap()
+    return command
 
-    from infra.app import SupportStack
-    from tests.infra.shop_stack import deploy_shop, wire
 
-    # ministack runs functions on its own interpreter, whatever their settings say.
-    arm = platform.machine() == "aarch64"
-    host = {
-        "runtime": getattr(lambda_.Runtime, "PYTHON_{}_{}".format(*sys.version_info)),
-        "architecture": lambda_.Architecture.ARM_64 if arm else lambda_.Architecture.X86_64,
-    }
-    app = cdk.App(outdir=str(tmp_path_factory.mktemp("cdk.out")))
-    with chdir(ROOT):
-        SupportStack(app, "Support", **host)
-        story = SupportStack(app, "Story", "tests.deployed.story:app", **host)
-    story.perdure.functions["step"].add_environment("WORLD", str(world))
-    shops = cdk.Stack(app, "Shops")
-    wire(shops, deploy_shop(shops, **host))
-    return {stack.stack_name: ministack.deploy(stack) for stack in app.synth().stacks}
+@pytest.fixture(scope="session")
+def stacks(cdk, world):
+    """Deploys this repository's stack, its story and the shop."""
+    cdk.deploy("tests.deployed.stacks", ROOT, WORLD=str(world))

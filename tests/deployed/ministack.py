@@ -74,7 +74,7 @@ def running(python, folder):
 
 
 def deploy(stack):
-    """Do what `cdk deploy` does with a synthesized stack, and return its outputs by description."""
+    """Deploy a synthesized stack without the `cdk` command, for the benchmarks."""
     s3, cloudformation = boto3.client("s3"), boto3.client("cloudformation")
     folder = Path(stack.assembly.directory)
     assets = json.loads((folder / f"{stack.id}.assets.json").read_text())
@@ -103,8 +103,7 @@ def deploy(stack):
         for event in cloudformation.describe_stack_events(StackName=stack.stack_name)["StackEvents"]
         if "FAILED" in event["ResourceStatus"]
     ]
-    _let_send_message_cover_batches()
-    return {output.get("Description"): output["OutputValue"] for output in found["Outputs"]}
+    let_send_message_cover_batches()
 
 
 def eventually(look, what, seconds=120):
@@ -116,7 +115,7 @@ def eventually(look, what, seconds=120):
     return found
 
 
-def _let_send_message_cover_batches():
+def let_send_message_cover_batches():
     """On AWS, sqs:SendMessage allows SendMessageBatch. ministack wants an action that IAM lacks."""
     iam = boto3.client("iam")
     for role in iam.get_paginator("list_roles").paginate().search("Roles[].RoleName"):

@@ -16,7 +16,7 @@ from botocore.httpsession import URLLib3Session
 from perdure import Client, WorkflowFailed, WorkflowNotFound
 from tests.deployed.ministack import REGION, eventually
 
-pytestmark = pytest.mark.usefixtures("outputs")
+pytestmark = pytest.mark.usefixtures("stacks")
 PATIENCE = 180
 
 
@@ -73,7 +73,7 @@ def test_a_failed_workflow_resumes_without_paying_for_its_draft_again(world):
 def test_the_smoke_test_passes_and_leaves_nothing():
     done = smoke("Support")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    assert [line.split()[0] for line in done.stdout.splitlines()] == ["ok"] * 4
+    assert [line.split()[0] for line in done.stdout.splitlines()] == ["ok"] * 6
     assert Client.connect("Support").list_workflows().items == []
 
 
