@@ -62,7 +62,7 @@ _selected: ContextVar[Container | None] = ContextVar("perdure_container", defaul
 
 @contextmanager
 def invocation(
-    context: LambdaContext, load: Callable[[str], App | Outline] = loading.at_once
+    context: LambdaContext, load: Callable[[str], App | Outline] = loading.on_demand
 ) -> Iterator[Engine]:
     """The engine, told of Lambda's deadline. Metrics are flushed on the way out."""
     container = _selected.get() or _from_environment(load)

@@ -29,14 +29,15 @@ def warning(requirements: Requirements) -> str | None:
         return None
     of_uv = {_place(url) for url in re.findall(r"\w+://[^\s\"',\]]+", _uv_settings(requirements))}
     missed = [
-        f"{found[1]} ({setting})" if (found := _HOST.fullmatch(url)) else f"the one in {setting}"
+        f"{found[1]} ({setting})" if (found := _HOST.fullmatch(url)) else setting
         for setting, url in of_pip
         if _place(url) not in of_uv
     ]
     if not missed:
         return None
+    listed = ", ".join(dict.fromkeys(missed))
     return (
-        f"pip is set to use a package index that the bundler will pass over: {', '.join(missed)}. "
+        f"pip is set to use a package index that the bundler will pass over: {listed}. "
         "The bundler is uv, which does not read pip's settings, so a private package may be "
         "missing, or be taken from the public index. Set UV_DEFAULT_INDEX or UV_INDEX to the same "
         "URL, or add it to uv.toml."
