@@ -10,6 +10,7 @@ from perdure import (
     App,
     InvalidRequest,
     InvalidValue,
+    ResumePlan,
     ResumeUnsafe,
     StepNotFound,
     WorkflowFailed,
@@ -563,3 +564,80 @@ def test_a_restart_waits_for_a_kept_child_that_is_handling_its_cancel(app, runti
     runtime.advance(30)
     client.restart(handle.id)
     assert handle.result() is None
+
+
+def test_a_step_that_came_after_one_to_be_rerun_is_asked_about(app, client, do, ran):
+    rates = [2, 0]
+
+    @app.action
+    def rate() -> int:
+        return rates.pop()
+
+    @app.workflow
+    async def flow(ctx):
+        divisor = await ctx.run(rate)
+        await ctx.run(do, "mail")
+        return 10 / divisor
+
+    handle = client.start(flow)
+    failure(handle)
+
+    with pytest.raises(ResumeUnsafe, match='1 "do" ran after a step that is to run again'):
+        client.resume(handle.id, rerun=[0])
+    assert client.resume(handle.id, rerun=[0], keep=[1]) == ResumePlan([1], [0], [])
+    assert (handle.result(), ran) == (5, {"mail": 1})
+
+
+def test_a_wait_that_timed_out_can_be_given_a_result_of_its_type(app, client):
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.wait_for_event("amount", int, timeout=60)
+
+    handle = client.start(flow)
+    failure(handle)
+
+    assert client.resume(handle.id, keep=[0], dry_run=True).warnings
+    with pytest.raises(InvalidValue):
+        client.resume(handle.id, results={0: "many"})
+    client.resume(handle.id, results={0: 7})
+    assert handle.result() == 7
+
+
+def test_a_kept_step_goes_to_its_own_call_of_an_inner_loop(app, runtime, client, do, ran, outage):
+    @app.action
+    def mail(label: str, at: str) -> str:
+        return do(label)
+
+    @app.workflow
+    async def flow(ctx):
+        sent, errors = [], []
+        for item in "ab":
+            try:
+                for part in "12":
+                    sent.append(await ctx.run(mail, item + part, str(ctx.now())))
+            except ConnectionError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return sent
+
+    handle = outage(flow, "a1")
+    client.resume(handle.id, keep=question(client, runtime, handle).steps)
+
+    assert (handle.result(), ran.total()) == (["a1", "a2", "b1", "b2"], 5)
+
+
+def test_a_mismatch_among_calls_that_were_made_together_blocks(app, runtime, client, do, broken):
+    @app.workflow
+    async def flow(ctx):
+        await asyncio.gather(*(ctx.run(do, each) for each in ("a", "x" if broken else "b", "c")))
+        await ctx.wait_for_event("go")
+
+    handle = client.start(flow)
+    runtime.run_until_idle()
+    broken.add("code")
+    runtime.deploy(app)
+    client.send_event(handle.id, "go")
+    runtime.run_until_idle()
+
+    assert (handle.status().state, handle.status().error.step) == ("blocked", 1)

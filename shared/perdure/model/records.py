@@ -194,6 +194,7 @@ class Step(NamedTuple):
     deadline: Millis | None = None
     event_id: str | None = None
     event_number: int | None = None
+    accepted: bool = False  # its event had the right type, so no replay validates it again
     child_id: str | None = None
     child_finishes: int = 0
     force: bool = False  # resume its child even if that is unsafe

@@ -249,7 +249,7 @@ def forget_attempts(step: Step) -> Step:
 
 
 def _fresh(step: Step) -> Step:
-    attempt = ("attempts", "token", "sent_at", "held_by", "progress")
-    outcome = ("completed_at", "result", "error", "event_number", "echo_rank", "echo_at")
+    attempt = ("attempts", "token", "sent_at", "held_by", "progress", "echo_rank", "echo_at")
+    outcome = ("completed_at", "result", "error", "event_number", "accepted")
     defaults = {name: Step._field_defaults[name] for name in (*attempt, *outcome)}
     return step._replace(state=StepState.PENDING, **defaults)

@@ -37,7 +37,7 @@ _RESUME_FIELDS = (
     "echo_rank",
     "echo_at",
 )
-_STEP_FIELDS = ("number", "ordinal", "position", "kind", "name", "state", "attempts")
+_STEP_FIELDS = ("number", "ordinal", "position", "kind", "name", "state", "attempts", "accepted")
 _VALUE_FIELDS = ("args", "result", "error")
 
 

@@ -13,6 +13,7 @@ from perdure.model.policies import Retry
 from perdure.model.records import Step, StepKind
 from perdure.replay.futures import Future
 from perdure.sdk.app import Definition
+from perdure.values.codec import Codec
 
 
 class Options(NamedTuple):
@@ -87,6 +88,7 @@ class Call(Future[Any]):
         self.options = options
         self.definition: Definition | None = None
         self.wait = NO_WAIT
+        self.event_type: Codec | None = None
         self.site = 0  # a checksum of the lines that made it, where that is needed
         self.origin = 0
         self.scope = self.outer_scope = ""

@@ -265,7 +265,7 @@ class Context:
         if limit is not None:
             args["timeout"] = limit / 1000
         wait = Wait(span=limit, is_timeout=True, event_id=event_id)
-        decode = codec_for(type).accept
+        decode = codec_for(type)
         return self._issuer.call_builtin(StepKind.EVENT, name, args, self._options, wait, decode)
 
     def create_event(self, name: Event[Any] | str) -> Pending[str]:

@@ -45,7 +45,7 @@ class Execution:
         log: Log,
         rehearsing: Rehearsing | None = None,
     ) -> None:
-        self._runner = Runner(app, workflow, run_input, load, self._start_timer)
+        self._runner = Runner(app, workflow, run_input, load, self._start_timer, log)
         rehearse = rehearsing or self._rehearse
         self._issuer = Issuer(app, self._runner, workflow, run_input, log, rehearse)
         self._workflow = workflow
@@ -195,6 +195,15 @@ class Execution:
         except (Exception, DeadlineExceeded):
             return False
 
+    def accepts(self, call: Call, value: Payload) -> bool:
+        """Whether an event's value has the type that its wait asks for."""
+        data = self._load(value)
+        try:
+            self._runner.evaluate(lambda: call.decode(data))
+        except (Exception, DeadlineExceeded):
+            return False
+        return True
+
     def run_away(self, what: str, setting: str, remedy: str = "") -> None:
         """Fail the workflow for reaching the limit that `setting` names in its `Guard`."""
         self._runner.run_away(what, setting, remedy)
@@ -223,7 +232,7 @@ class Execution:
                     return
                 if not self.journal.issued:  # a run that is in flight goes on
                     definition.signature.result.require_storable(f"The result of {name}")
-                value = await definition.function(Context(self._issuer), *args, **kwargs)
+                value = await definition.outermost(Context(self._issuer), *args, **kwargs)
                 result = definition.signature.result.encode(value, f"The result of {name}")
             else:  # a step that was started on its own is a workflow of one call
                 result = await self._issuer.call_encoded(definition, data)
@@ -239,6 +248,8 @@ class Execution:
     def _deliver(self, step: Step, at: Millis, data: bytes) -> None:
         runner = self._runner
         call = self._issuer.close(step.number)
+        if step.accepted and call.event_type is not None:  # its validators have had their say
+            call.decode = call.event_type.decode
         self._advance(step.number, at)
         self._values_weight += weights.of_value(data)
         runner.deadline.pause()  # a large value takes its time, through no fault of the code

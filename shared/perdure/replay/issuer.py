@@ -30,6 +30,7 @@ from perdure.replay.reuse.trail import Stack, Trail, current_trail, own_stack
 from perdure.replay.runner import Runner
 from perdure.replay.sources import Salt, Sources
 from perdure.sdk.app import App, Definition
+from perdure.values.codec import Codec
 from perdure.values.tagged import dumps, loads
 
 Log: TypeAlias = Callable[..., None]
@@ -150,11 +151,12 @@ class Issuer:
         args: object,
         options: Options,
         wait: Wait = NO_WAIT,
-        decode: Callable[[bytes], Any] = loads,
+        event_type: Codec | None = None,
     ) -> Call:
         """Make a call that the engine itself answers: a sleep, an event wait or a marker."""
         call = self._new_call(kind, name, options)
-        call.args, call.wait, call.decode = dumps(args), wait, decode
+        call.args, call.wait, call.event_type = dumps(args), wait, event_type
+        call.decode = loads if event_type is None else event_type.accept
         return self._issue(call)
 
     def start_timer(

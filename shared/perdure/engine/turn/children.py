@@ -63,6 +63,7 @@ def start_child(engine: Engine, run: RunState, step: Step, call: Call) -> tuple[
         pool=call.options.pool,
         limit_key=call.options.limit_key or run.run_input.limit_key,
         depth=run.run_input.depth + 1,
+        strict=run.run_input.strict,
         root_run=run.run_input.root_run or parent.run,
     )
     running = step_states.await_child(step, child.workflow, parent.generation)._replace(
