@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from perdure.errors import (
+    AttributeNotStored,
     ConditionFailed,
     DefinitionError,
     ErrorInfo,
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "App",
+    "AttributeNotStored",
     "BulkResult",
     "CheckReport",
     "Client",

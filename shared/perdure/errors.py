@@ -158,6 +158,10 @@ class StepFailed(PerdureError):
         self.stack = stack
 
 
+class AttributeNotStored(PerdureError):
+    """Workflow code used a part of a step's exception that could not be stored or rebuilt."""
+
+
 class StepLost(PerdureError):
     """The last attempt timed out or lost its worker. Its effects may have happened."""
 

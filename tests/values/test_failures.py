@@ -15,7 +15,7 @@ import pytest
 from botocore.exceptions import ClientError
 from pydantic import TypeAdapter
 
-from perdure.errors import ErrorInfo, StepFailed, WaitTimeout, WorkflowFailed
+from perdure.errors import AttributeNotStored, ErrorInfo, StepFailed, WaitTimeout, WorkflowFailed
 from perdure.values.failures import capture, describe, rebuild
 from perdure.values.tagged import MAX_VALUE_BYTES, dumps, loads
 
@@ -132,12 +132,14 @@ def test_the_stack_starts_at_the_users_code():
 def test_a_message_that_needs_a_lost_attribute_still_reads_the_same():
     rebuilt = through(through(Busy()))
     assert isinstance(rebuilt, Busy)
-    assert (str(rebuilt), rebuilt.tries, hasattr(rebuilt, "lock")) == ("locked: False", 3, False)
+    assert (str(rebuilt), rebuilt.tries) == ("locked: False", 3)
+    with pytest.raises(AttributeNotStored, match=r"Busy\.lock was not stored"):
+        rebuilt.lock.locked()
 
 
-def test_a_class_that_cannot_be_allocated_comes_back_as_its_base():
+def test_a_class_that_cannot_be_allocated_is_built_from_its_errors():
     error = raised(lambda: TypeAdapter(int).validate_python("x"))
-    assert (type(through(error)), str(through(error))) == (ValueError, str(error))
+    assert (type(through(error)), str(through(error))) == (type(error), str(error))
 
 
 def test_a_local_class_is_found_and_the_newest_wins():

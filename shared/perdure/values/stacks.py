@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import traceback
+from collections.abc import Callable
 from textwrap import indent
 from types import FrameType
 
@@ -25,16 +26,16 @@ def message_of(error: BaseException) -> str:
         return f"<the message of this {type(error).__name__} cannot be read>"
 
 
-def format_stack(error: BaseException) -> str:
+def format_stack(error: BaseException, redact: Callable[[str], str]) -> str:
     """The traceback with its causes and a group's members. Long messages are cut short."""
-    text = _format(error, set())
+    text = _format(error, set(), redact)
     if len(text) <= MAX_STACK_CHARS:
         return text
     half = MAX_STACK_CHARS // 2
     return f"{text[:half]}\n  ...\n{text[-half:]}"
 
 
-def _format(error: BaseException, seen: set[int]) -> str:
+def _format(error: BaseException, seen: set[int], redact: Callable[[str], str]) -> str:
     seen.add(id(error))
 
     def has_room(other: BaseException) -> bool:
@@ -44,20 +45,20 @@ def _format(error: BaseException, seen: set[int]) -> str:
     cause, context = error.__cause__, error.__context__
     if cause is not None:
         if has_room(cause):
-            text = _format(cause, seen) + _CAUSE
+            text = _format(cause, seen, redact) + _CAUSE
     elif context is not None and not error.__suppress_context__ and has_room(context):
-        text = _format(context, seen) + _CONTEXT
+        text = _format(context, seen, redact) + _CONTEXT
     if isinstance(error, StepFailed) and (recorded := vars(error).get("stack")):
         number, name = vars(error).get("number"), vars(error).get("name")
-        text += f"In step {number} ({name}):\n{str(recorded).rstrip()}\n"
+        text += f"In step {number} ({name}):\n{redact(str(recorded)).rstrip()}\n"
         if error.__traceback__ is None:
             return text
-    text += _frames(error) + _summary(error)
+    text += redact(_frames(error)) + _summary(error, redact)
     if isinstance(error, BaseExceptionGroup):
         for index, member in enumerate(error.exceptions, 1):
             if has_room(member):
                 text += f"  +-- {index} of {len(error.exceptions)}\n"
-                text += indent(_format(member, seen), "  | ")
+                text += indent(_format(member, seen, redact), "  | ")
     return text
 
 
@@ -74,10 +75,10 @@ def _is_users(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).partition(".")[0] not in _MACHINERY
 
 
-def _summary(error: BaseException) -> str:
+def _summary(error: BaseException, redact: Callable[[str], str]) -> str:
     name, message = type(error).__name__, message_of(error)
     notes = vars(error).get("__notes__")
     lines = [f"{name}: {message}" if message else name]
     if isinstance(notes, list):
         lines += [note for note in notes if isinstance(note, str)]
-    return "".join(shorten(line, _MAX_MESSAGE_CHARS) + "\n" for line in lines)
+    return "".join(shorten(redact(line), _MAX_MESSAGE_CHARS) + "\n" for line in lines)

@@ -1,0 +1,1 @@
+"""The parts of `values.failures`, which stores an exception and rebuilds it."""
