@@ -31,7 +31,8 @@ def capture(error: BaseException, *, step: int | None = None) -> bytes:
 def describe(data: bytes) -> ErrorInfo:
     record = _load(data)
     kind, message = untag(record["type"]), untag(record["message"])
-    return ErrorInfo(kind, message, untag(record.get("stack", "")), record.get("step"))  # DATA
+    stack = untag(record.get("stack", ""))
+    return ErrorInfo(kind, message, stack, record.get("step"), _data_of(record))
 
 
 def rebuild(data: bytes, *, number: int, name: str, attempts: int) -> Exception:

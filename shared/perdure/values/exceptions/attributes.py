@@ -153,7 +153,7 @@ def read(json: Json, read_error: Callable[[Json], Exception]) -> Any:
             return read_error(stored["record"])
         if kind == "missing":
             named = stored.get("class")
-            return NotStored(stored, named and classes.bound(*named))
+            return NotStored(stored, lambda: named and classes.find(object, *named))
         try:
             return http.read(stored) if kind in http.KINDS else _instance(stored, convert)
         except Exception as error:

@@ -1,10 +1,11 @@
 """Names a class for storage, and finds it again among those that are loaded.
 
-A record lists an exception's classes, nearest first. For each that is not built in, it has `facts`:
+A record lists an exception's classes, nearest first. `facts` has these beside each that is
+neither built in nor Perdure's:
 
 | Fact | Is |
 |---|---|
-| `alias` | The module's name for it, where that is not its own: a function made it |
+| `alias` | The module's name for it, where that is not its own |
 | `unnamed` | Set if its module has no name for it |
 | `namesakes` | The other modules that had a class of this name. It has not moved to one of them. |
 | `service` | The AWS service for which botocore made it |
@@ -53,9 +54,11 @@ def lineage_of(kind: type, redact: Callable[[str], str]) -> tuple[Json, Json]:
     if stands_for := getattr(kind, _MADE, None):
         return stands_for["classes"], stands_for["facts"]
     bases = _ancestry(kind)
-    others = [base for base in bases if _package(base.__module__) not in ("builtins", "perdure")]
-    facts = {":".join(name_of(base)): _facts_of(base, redact) for base in others}
-    return [name_of(base) for base in bases], facts
+    facts = [
+        None if _package(base.__module__) in ("builtins", "perdure") else _facts_of(base, redact)
+        for base in bases
+    ]
+    return [name_of(base) for base in bases], facts if facts[0] is not None else []
 
 
 def _ancestry(kind: type) -> list[type]:
@@ -93,21 +96,23 @@ def _is_constant(name: str, value: Any, redact: Callable[[str], str]) -> bool:
 
 def candidates(record: Json) -> Iterator[type]:
     """The classes to rebuild `record` as, best first. Raises `InvalidValue` if it is in doubt."""
-    names, facts = record.get("classes", []), record.get("facts", {})
-    found = (_exception_class(names[index:], facts) for index in range(len(names)))
-    for index, kind in enumerate(found):
-        if kind is not None:
-            yield kind
-        elif index == 0 and ":".join(names[0]) in facts:
-            bases = tuple(_exception_class(names[at:], facts) for at in range(len(names)))
-            with contextlib.suppress(Exception):  # a base may refuse to be derived from
-                yield _stand_in(dumps({"classes": names, "facts": facts}), bases)
+    names = record.get("classes", [])
+    facts = record.get("facts") or [None] * len(names)
+    found = (_exception_class(names[index:], facts[index:]) for index in range(len(names)))
+    if (nearest := next(found, None)) is not None:
+        yield nearest
+    elif facts and facts[0] is not None:
+        bases = tuple(found)
+        with contextlib.suppress(Exception):  # a base may refuse to be derived from
+            yield _stand_in(dumps({"classes": names, "facts": facts}), (None, *bases))
+        yield from filter(None, bases)
+    yield from filter(None, found)
 
 
-def _exception_class(names: list[list[str]], all_facts: Json) -> type | None:
+def _exception_class(names: list[list[str]], all_facts: list[Json]) -> type | None:
     """The class that is first in `names`. The rest are its bases."""
     module, qualname = _MOVED.get((names[0][0], names[0][1]), names[0])
-    facts = all_facts.get(f"{module}:{qualname}")
+    facts = all_facts[0]
     if module == aws.MODULE:
         lineage = {"classes": names, "facts": all_facts}
         namespace = _namespace(module, qualname, lineage)
@@ -241,10 +246,12 @@ def _stand_in(lineage: bytes, found: tuple[type | None, ...]) -> type:
     stored = loads(lineage)
     module, qualname = stored["classes"][0]
     namespace: dict[str, Any] = {}
-    for name, kind in reversed(list(zip(stored["classes"], found, strict=True))):
-        facts = {} if kind else stored["facts"].get(":".join(name), {})
-        namespace |= facts.get("constants", {})
-        namespace |= {member: _Member(*name, member) for member in facts.get("members", ())}
+    lineage_and_classes = zip(stored["classes"], stored["facts"], found, strict=True)
+    for (its_module, its_name), facts, kind in reversed(list(lineage_and_classes)):
+        if facts and kind is None:
+            namespace |= facts.get("constants", {})
+            for member in facts.get("members", ()):
+                namespace[member] = _Member(its_module, its_name, member)
     # `isinstance` asks for `__class__`, so it works for a class that the handler itself imports.
     namespace["__class__"] = property(lambda self: bound(module, qualname) or type(self))
     bases = tuple(dict.fromkeys(kind for kind in found if kind))

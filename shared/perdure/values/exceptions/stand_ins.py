@@ -6,6 +6,7 @@ Each raises `AttributeNotStored` when it is asked what it does not know. That is
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from perdure.errors import AttributeNotStored
@@ -25,14 +26,14 @@ class StandIn:
 class NotStored(StandIn):
     """For a value that was left out. Printing it says so, and any other use raises."""
 
-    def __init__(self, stored: Json, kind: type | None = None) -> None:
+    def __init__(self, stored: Json, find_class: Callable[[], type | None] = lambda: None) -> None:
         super().__init__(stored)
-        self._kind = kind
+        self._find_class = find_class
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance` asks this, and so answers as it would have for the value itself."""
-        return self._kind or NotStored
+        return self._find_class() or NotStored
 
     def __repr__(self) -> str:
         return f"<{self._stored['path']} was not stored>"
