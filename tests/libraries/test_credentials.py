@@ -93,7 +93,9 @@ CALLS = [
     with_own_error,
     lambda url: urllib.request.urlopen(urllib.request.Request(url, headers={"api-key": SECRET})),
     lambda url: subprocess.run(["false", "--password", SECRET, f"--token={SECRET}"], check=True),
+    lambda url: subprocess.run(["false", "-u", "ann:hushhush"], check=True),
     lambda url: Settings(api_key=SECRET * 5),
+    lambda url: Settings.model_validate_json(f'{{"{"x" * 50}": 1, "api_key": "{SECRET * 5}"'),
 ]
 
 
@@ -174,6 +176,9 @@ def test_a_requests_headers_are_refused_and_not_empty(app, client, provider):
     ("text", "stored"),
     [
         ("postgres://app:hunter2@db/shop", "postgres://REDACTED@db/shop"),
+        ("redis://:a/b#c@cache:6379/0", "redis://REDACTED@cache:6379/0"),
+        ("é [('X-Api-Key', 'abcdefg1')]", "é [('X-Api-Key', 'REDACTED')]"),
+        ("SECRET_KEY=abc", "SECRET_KEY=REDACTED"),
         ("host=db password=hunter2 port=1", "host=db password=REDACTED port=1"),
         ("url: /v1?api_key=abc&page=2 (Caused", "url: /v1?api_key=REDACTED&page=2 (Caused"),
         ("{'Authorization': 'Basic YTpi', 'a': 1}", "{'Authorization': 'REDACTED', 'a': 1}"),
@@ -192,6 +197,8 @@ def test_a_credential_in_a_message_is_replaced(monkeypatch, text, stored):
 def test_what_only_sounds_like_a_credential_is_kept():
     error = ValueError("password: too short; see https://a.test/b@c?page_token=p2&code=US&monkey=1")
     kept = {"token": "}", "key": "reports/2024/summary.pdf", "max_tokens": "9", "NextToken": "n"}
+    kept["challenge"] = 'Bearer resource_metadata="http://a.test:80/b@c"'
+    kept["missing"] = ["password", "date_of_birth"]
     kept["headers"] = {"x-ratelimit-remaining-tokens": "5", "idempotency-key": "order-81"}
     vars(error).update(kept)
     info = describe(capture(error))

@@ -142,6 +142,15 @@ def test_a_class_that_cannot_be_allocated_is_built_from_its_errors():
     assert (type(through(error)), str(through(error))) == (type(error), str(error))
 
 
+def test_an_argument_that_was_not_stored_leaves_the_others_in_place():
+    error = ValueError("held", Lock())
+    rebuilt = through(through(error))
+    assert (str(rebuilt), rebuilt.args[0]) == (str(error), "held")
+    for lock in (rebuilt.args[1], through(KeyError(Lock())).args[0]):
+        with pytest.raises(AttributeNotStored):
+            lock.locked()
+
+
 def test_a_local_class_is_found_and_the_newest_wins():
     def define():
         class Local(LookupError):

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from perdure import errors
 from perdure.model.clock import SECOND, Millis
+from perdure.sdk import step_loop
 from perdure.sdk.app import App, Definition, Function
 from perdure.sdk.views import Status
 from perdure.values.tagged import untag
@@ -94,6 +95,7 @@ def _adapter(view: Any) -> TypeAdapter[Any]:
     return TypeAdapter(view)
 
 
+@step_loop.set_aside()
 def poll(finished: Callable[[], bool], timeout: Millis | None) -> bool:
     """Waits on the real clock."""
     deadline = float("inf") if timeout is None else time.monotonic() + timeout / SECOND

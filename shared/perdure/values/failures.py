@@ -55,7 +55,11 @@ def _data_of(record: Json) -> dict[str, Any]:
     data, room = {}, MAX_DATA_BYTES
     for name, json in stored.items():
         size = len(dumps(json))
-        if name == "__notes__" or attributes.is_missing(json) or size > room:
+        if (
+            name in ("__notes__", recording.KEPT_RESULT)
+            or attributes.is_missing(json)
+            or size > room
+        ):
             continue
         if "version" not in record:
             value = attributes.read_plain(json)

@@ -14,6 +14,8 @@ MAX_STACK_CHARS = 64_000
 
 _MAX_EXCEPTIONS = 50
 _MAX_MESSAGE_CHARS = 1000
+# Far more than is shown, so that no credential is cut in two before it is found.
+_MAX_REDACTED_CHARS = 100_000
 _MACHINERY = ("perdure", "perdure_functions", "asyncio", "concurrent", "threading")
 _CAUSE = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT = "\nDuring handling of the above exception, another exception occurred:\n\n"
@@ -81,4 +83,6 @@ def _summary(error: BaseException, redact: Callable[[str], str]) -> str:
     lines = [f"{name}: {message}" if message else name]
     if isinstance(notes, list):
         lines += [note for note in notes if isinstance(note, str)]
-    return "".join(shorten(redact(line), _MAX_MESSAGE_CHARS) + "\n" for line in lines)
+    return "".join(
+        shorten(redact(line[:_MAX_REDACTED_CHARS]), _MAX_MESSAGE_CHARS) + "\n" for line in lines
+    )

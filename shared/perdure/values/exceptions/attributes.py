@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from enum import Enum
 from fractions import Fraction
+from numbers import Integral
 from pathlib import PurePath
 from typing import Any
 
@@ -24,6 +25,7 @@ from perdure.values.exceptions import classes, http
 from perdure.values.exceptions.credentials import (
     REDACTED,
     Redactor,
+    is_secret_after,
     is_secret_field,
     is_secret_parameter,
 )
@@ -101,6 +103,8 @@ class Writer:
         try:
             return tag(value, path)
         except InvalidValue:
+            if isinstance(value, Integral):  # such as numpy's
+                return tag(int(value), path)
             return missing(value, path, f"a value of type {type(value).__name__} cannot be stored")
 
     def _instance(self, value: Any, fields: dict[str, Any], path: str, depth: int) -> Json:
@@ -127,11 +131,10 @@ class Writer:
         if isinstance(value, list) and are_plain_numbers(value):
             return list(value)
         items, name = [], None
-        is_pair = isinstance(value, list | tuple) and len(value) == 2
         for index, item in enumerate(value):
-            if name and type(item) is str and name.startswith("--") and not item.startswith("-"):
-                item = REDACTED if is_secret_parameter(name) else item  # a command's option
-            items.append(self.field(name if is_pair else None, item, f"{path}[{index}]", depth + 2))
+            if name and type(item) is str and is_secret_after(name, item):
+                item = REDACTED
+            items.append(self.write(item, f"{path}[{index}]", depth + 2))
             name = item if type(item) is str else None
         if isinstance(value, list | deque):
             return items

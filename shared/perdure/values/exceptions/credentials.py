@@ -36,47 +36,47 @@ _HARMLESS = re.compile(r"idempoten|page|next|continuation|cursor|sort|partition"
 
 _QUOTE = r"""\\?["']"""
 _WORD = r"""[^\s"'\\,;&<>)}\]]"""
+_KEY = rf"(?={_WORD}{{0,40}}[\d_-]){_WORD}{{8,}}"
 _SCHEME = r"(?:(?:Bearer|Basic|Token|Key|Bot) )"
 # Each pattern has the group `secret`, and follows the words of which a match must have one. Looking
 # for those first spares a long message most of the patterns.
-_NAME_HINTS = (
-    "auth",
-    "cookie",
-    "pass",
-    "secret",
-    "credential",
-    "key",
-    "token",
-    "sign",
-    "canonical",
-)
 _PLACES = [
     (hints, re.compile(pattern, re.I))
     for hints, pattern in [
         (("://",), r"""://(?P<secret>[^\s/?#"<>\\]{1,2000})@"""),
+        # A password with a slash that nobody escaped, unless what follows the colon is a port.
+        (("://",), r"""://(?P<secret>[\w.-]{0,100}:(?!\d+\b)[^\s@"']{1,200})@"""),
         (("hooks.slack",), r"hooks\.slack\.com/\w+/(?P<secret>[\w/]+)"),
         (("/api/webhooks/",), r"/api/webhooks/\d+/(?P<secret>[\w-]+)"),
         (("/bot",), r"/bot(?P<secret>\d+(?::|%3A)[\w-]{20,})"),
-        (("bearer ",), rf"\bBearer (?P<secret>(?={_WORD}{{0,40}}[\d_-]){_WORD}{{8,}})"),
+        (
+            ("bearer ",),
+            rf"\bBearer (?![a-z_]+={_QUOTE})(?P<secret>{_KEY})",
+        ),
         (("sk-",), r"\b(?P<secret>sk-(?=[\w-]{0,200}\d)[\w-]{20,})"),
         # httpx and requests quote a header that they refuse, as for a key with a newline after it.
         (("header value",), r"header value:? b?'(?P<secret>[^']+)'"),
         (("'-u', ", " -u ", "--user"), rf"(?:-u|--user)(?:', '| )(?P<secret>[\w.@-]+:{_WORD}+)"),
         (("signature=",), r"\bSignature=(?P<secret>[0-9a-f]{32,})"),
         (("cookie:",), r"""cookie: ?(?P<secret>[\w.-]+=[^\r\n"'\\]+)"""),
-        (
-            _NAME_HINTS,
-            rf"""(?:{_NAME})(?:{_QUOTE})?(?: ?[:=] ?)b?(?P<quote>{_QUOTE})"""
-            r"(?P<secret>(?:\\.|[^\\\n]){0,8000}?)(?P=quote)",
-        ),
-        (_NAME_HINTS, rf"\(b?'[\w-]{{0,40}}(?:{_NAME})', b?'(?P<secret>[^']+)'\)"),
-        (_NAME_HINTS, rf"(?:{_NAME})=(?P<secret>{_WORD}+)"),
-        (_NAME_HINTS, rf"(?:{_NAME}): ?{_SCHEME}(?P<secret>{_WORD}{{8,}})"),
-        (_NAME_HINTS, rf"(?:{_NAME}): ?(?P<secret>(?={_WORD}{{0,40}}[\d_-]){_WORD}{{8,}})"),
-        (("<token-0", "<signatureprov"), rf"<\w{{0,9}}(?:{_NAME})>(?P<secret>[^<]+)<"),
+        (("<token-0", "<signatureprov"), rf"<(?:{_NAME})>(?P<secret>[^<]+)<"),
     ]
 ]
-_HINTS = {hint for hints, _ in _PLACES for hint in hints}
+_NAME_HINTS = {"auth", "cookie", "pass", "secret", "credential", "key", "token", "sign", "canon"}
+_HINTS = _NAME_HINTS.union(*(hints for hints, _ in _PLACES))
+# A credential's name in lower-case text, and the ways in which its value may follow.
+_LABEL = re.compile(rf"""(?=[acirpst])(?:{_NAME})(?=[\\"':=]| [:=])""")
+_AFTER_LABEL = [
+    re.compile(pattern, re.I)
+    for pattern in [
+        rf"(?:{_QUOTE})? ?[:=] ?b?(?P<quote>{_QUOTE})"
+        r"(?P<secret>(?:\\.|[^\\\n]){0,8000}?)(?P=quote)",
+        rf"', b?'{_SCHEME}?(?P<secret>{_KEY})'\)",  # a header, as a pair
+        rf"=(?P<secret>{_WORD}+)",
+        rf": ?{_SCHEME}(?P<secret>{_WORD}{{8,}})",
+        rf": ?(?P<secret>{_KEY})",
+    ]
+]
 # Here the name decides.
 _PARAMETER = re.compile(r"""[?&#;](?P<name>[\w.%-]{1,60})=(?P<secret>[^\s"'\\&#<>)]+)""")
 _OPTION = re.compile(rf"--(?P<name>[\w-]{{1,60}})(?:=| |', ')(?!-)(?P<secret>{_WORD}+)")
@@ -92,8 +92,20 @@ def is_secret_field(name: str, value: str | bytes) -> bool:
 
 def is_secret_parameter(name: str) -> bool:
     """For a header, a query parameter or a command's option."""
+    if name.lower().startswith("access-control-"):
+        return False
     name = name[-60:]
     return bool(_CERTAIN.search(name) or (_LIKELY.search(name) and not _HARMLESS.search(name)))
+
+
+def is_secret_after(word: str, value: str) -> bool:
+    """For neighbours in a list: a command's option and its value, or a header's name and its."""
+    if word in ("-u", "--user"):
+        return ":" in value
+    if word.startswith("--"):
+        return not value.startswith("-") and is_secret_parameter(word)
+    is_header = word.lower() in ("authorization", "cookie") or ("-" in word and " " not in word)
+    return is_header and len(value) >= _SHORTEST_UNSURE and is_secret_field(word, value)
 
 
 class Redactor:
@@ -154,7 +166,7 @@ class Redactor:
 
 
 def _secrets_in(text: str) -> list[slice]:
-    lowered = text.encode("ascii", errors="ignore").lower().decode()
+    lowered = text.encode("ascii", errors="replace").lower().decode()  # and of the same length
     present = {hint for hint in _HINTS if hint in lowered}
     found = [
         match
@@ -162,6 +174,8 @@ def _secrets_in(text: str) -> list[slice]:
         if not present.isdisjoint(hints)
         for match in pattern.finditer(text)
     ]
+    for label in _LABEL.finditer(lowered) if not present.isdisjoint(_NAME_HINTS) else ():
+        found += filter(None, (pattern.match(text, label.end()) for pattern in _AFTER_LABEL))
     for hint, pattern in (("=", _PARAMETER), ("--", _OPTION)):
         for match in pattern.finditer(text) if hint in text else ():
             # A long `code` is OAuth's, or the key of an Azure function.

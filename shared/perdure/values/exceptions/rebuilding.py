@@ -10,6 +10,7 @@ from pydantic_core import ValidationError
 
 from perdure.errors import ErrorInfo, StepFailed, WorkflowFailed
 from perdure.values.exceptions import attributes, classes, http, validation
+from perdure.values.exceptions.stand_ins import NotStored
 from perdure.values.exceptions.state import UNDELIVERABLE, allocate, fill, force
 from perdure.values.stacks import message_of
 from perdure.values.tagged import Json, untag
@@ -72,7 +73,7 @@ def _restore(
         state["error"] = ErrorInfo(**fields) if isinstance(fields, dict) else None
 
     error = _instance(kind, allocations, state, message)
-    for candidate in (args, [message], [_Verbatim(message)]):
+    for candidate in (args, *_other_args(record, args, message)):
         force(error, "args", tuple(candidate))
         if message_of(error) == message:
             return error
@@ -80,6 +81,15 @@ def _restore(
     error = _instance(classes.saying(kind), allocations, state, message)
     force(error, "args", tuple(args))
     return classes.say(error, message)
+
+
+def _other_args(record: Json, args: list[Any], message: str) -> list[list[Any]]:
+    """What may stand in for `args`, if with those the exception does not print its message."""
+    if "version" not in record or "args" not in record:
+        return [[message], [_Verbatim(message)]]
+    if len(args) == 1 and type(args[0]) is NotStored:
+        return [[args[0]._printing(message)]]
+    return []
 
 
 def _instance(

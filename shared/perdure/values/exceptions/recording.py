@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from pydantic_core import ValidationError
 
-from perdure.errors import InvalidValue, ValueTooLarge
+from perdure.errors import InvalidValue, PerdureError, ValueTooLarge
 from perdure.values.exceptions import attributes, classes, http, validation
 from perdure.values.exceptions.credentials import Redactor
 from perdure.values.exceptions.stand_ins import StandIn
@@ -19,6 +19,8 @@ from perdure.values.tagged import MAX_VALUE_BYTES, Json, dumps, tag
 
 # Records without it are the first release's, whose attributes are plain tagged JSON.
 VERSION = 2
+# Where `unfit` keeps a step's result. A resume will use it, so it is stored exactly as it is.
+KEPT_RESULT = "kept_result"
 
 _MAX_NESTING = 6
 _MAX_MEMBERS = 10_000
@@ -56,7 +58,7 @@ def _redactor_for(error: BaseException) -> Redactor:
                     http.learn_credentials(value, redactor)
         if issubclass(type(each), ValidationError):
             with contextlib.suppress(Exception):
-                for shown in validation.secrets_in(each):  # type: ignore[arg-type]
+                for shown in validation.secrets_in(each, redactor):  # type: ignore[arg-type]
                     redactor.hide(f"input_value={shown},", "input_value=REDACTED,")
     return redactor
 
@@ -152,6 +154,8 @@ class _Recorder:
             self._room = room
 
     def _write(self, key: str, value: object, path: str) -> Json:
+        if key == KEPT_RESULT and isinstance(self._open[-1], PerdureError):
+            return tag(value, path)
         if not issubclass(type(value), StandIn):
             check_shape(value, path)
         return self._writer.field(key, value, path, depth=4 * len(self._open))

@@ -36,7 +36,10 @@ class NotStored(StandIn):
         return self._find_class() or NotStored
 
     def __repr__(self) -> str:
-        return f"<{self._stored['path']} was not stored>"
+        return str(self._stored.get("prints", f"<{self._stored['path']} was not stored>"))
+
+    def _printing(self, text: str) -> NotStored:
+        return NotStored(self._stored | {"prints": text}, self._find_class)
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):  # Python and debuggers ask any object for such names

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import PydanticCustomError, ValidationError
 
-from perdure.values.exceptions.credentials import REDACTED, is_secret_field
+from perdure.values.exceptions.credentials import REDACTED, Redactor, is_secret_field
 from perdure.values.exceptions.stand_ins import NotStored, left_out
 
 
@@ -23,25 +23,19 @@ def state_of(error: ValidationError, message: str) -> dict[str, Any]:
     return {"title": error.title, "errors": errors}
 
 
-def secrets_in(error: ValidationError) -> list[str]:
+def secrets_in(error: ValidationError, redactor: Redactor) -> list[str]:
     """How the message shows each input that holds a credential. pydantic cuts long ones short."""
     lines = [line for line in str(error).splitlines() if "input_value=" in line]
     return [
         line.partition("input_value=")[2].rpartition(", input_type=")[0]
         for line, each in zip(lines, error.errors(include_url=False), strict=False)
-        if _is_secret(each) or _has_secret(each["input"])
+        if _is_secret(each) or redactor.text(whole := repr(each["input"])) != whole
     ]
 
 
 def _is_secret(line: Any) -> bool:
-    return bool(line["loc"]) and _has_secret({line["loc"][-1]: line["input"]})
-
-
-def _has_secret(value: object) -> bool:
-    return isinstance(value, dict) and any(
-        isinstance(part, str | bytes) and is_secret_field(str(name), part)
-        for name, part in value.items()
-    )
+    name, given = str(line["loc"][-1]) if line["loc"] else "", line["input"]
+    return isinstance(given, str | bytes) and is_secret_field(name, given)
 
 
 def build(kind: type[ValidationError], state: dict[str, Any], message: str) -> ValidationError:
