@@ -16,7 +16,7 @@ import pytest
 import requests
 from botocore.exceptions import ClientError
 
-from perdure import AttributeNotStored, Completion, Context
+from perdure import App, AttributeNotStored, Completion, Context
 from perdure.values.failures import capture, describe
 from tests.behaviour.looking import failure, leftovers
 
@@ -203,3 +203,27 @@ def test_what_only_sounds_like_a_credential_is_kept():
     vars(error).update(kept)
     info = describe(capture(error))
     assert (info.message, info.data) == (str(error), kept)
+
+
+def test_a_result_that_is_kept_for_a_resume_is_not_redacted(launch):
+    def release(annotation):
+        app = App()
+
+        def sign_in():
+            return {"access_token": SECRET}
+
+        sign_in.__annotations__["return"] = annotation
+        step = app.action(sign_in)
+
+        @app.workflow
+        async def visit(ctx: Context) -> dict[str, str]:
+            return await ctx.run(step)
+
+        return app
+
+    runtime = launch(release(int))
+    handle = runtime.client.start("visit")
+    assert failure(handle).data == {}
+    runtime.deploy(release(dict[str, str]))
+    runtime.client.resume(handle.id)
+    assert handle.result() == {"access_token": SECRET}

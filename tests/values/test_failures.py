@@ -75,6 +75,7 @@ OWN_CLASS = [
     (ValueError(), ["args"]),
     (ValueError("\ud83d", 10**40), ["args"]),
     (ValueError(Lock()), []),
+    (raised(lambda: Decimal("x")), ["args"]),
     (raised(b"a\xff".decode), ["encoding", "object", "start", "end", "reason"]),
     (raised(lambda: json.loads("{")), ["pos", "doc", "msg"]),
     (raised(lambda: compile("1 +", "a.py", "eval")), ["lineno", "filename", "text"]),

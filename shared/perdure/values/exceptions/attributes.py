@@ -1,8 +1,8 @@
 """An exception's attributes as JSON, with their types and without their credentials.
 
 The form is tagged JSON, plus objects marked `$object`: `enum`, `model`, `dataclass`, `namedtuple`,
-`text` (such as a path), `error`, `missing`, and the kinds of `http`. No constructor or validator of
-a model or dataclass runs when it is read: what was stored is put back.
+`text` (such as a path), `class`, `error`, `missing`, and the kinds of `http`. No constructor or
+validator of a model or dataclass runs when it is read: what was stored is put back.
 """
 
 from __future__ import annotations
@@ -88,6 +88,8 @@ class Writer:
             return tag(self._redactor.data(bytes(value)), path)
         if isinstance(value, Exception):
             return {OBJECT: "error", "record": self._write_error(value)}
+        if isinstance(value, type):
+            return {OBJECT: "class", "class": classes.name_of(value), "value": value.__qualname__}
         if found := http.classify(value):
             return http.write(value, *found, self._redactor)
         if isinstance(value, _TEXTUAL):
@@ -175,6 +177,8 @@ def _instance(stored: Json, convert: Callable[[Json], Any]) -> Any:
                 members = enum.__members__
                 return members[stored["name"]] if stored["name"] in members else enum(value)
         return value
+    if kind == "class":
+        return classes.find_anywhere(object, module, name) or Unloaded(stored, module, name, {})
     if kind == "text":
         found, text = classes.bound(module, name), untag(stored["value"])
         return found(text) if found and issubclass(found, _TEXTUAL) else text

@@ -73,7 +73,7 @@ def _restore(
         state["error"] = ErrorInfo(**fields) if isinstance(fields, dict) else None
 
     error = _instance(kind, allocations, state, message)
-    for candidate in (args, *_other_args(record, args, message)):
+    for candidate in (args, *_other_args(kind, record, args, message)):
         force(error, "args", tuple(candidate))
         if message_of(error) == message:
             return error
@@ -83,9 +83,10 @@ def _restore(
     return classes.say(error, message)
 
 
-def _other_args(record: Json, args: list[Any], message: str) -> list[list[Any]]:
+def _other_args(kind: type, record: Json, args: list[Any], message: str) -> list[list[Any]]:
     """What may stand in for `args`, if with those the exception does not print its message."""
-    if "version" not in record or "args" not in record:
+    is_a_base = kind.__name__ != record["type"]
+    if is_a_base or "version" not in record or "args" not in record:
         return [[message], [_Verbatim(message)]]
     if len(args) == 1 and type(args[0]) is NotStored:
         return [[args[0]._printing(message)]]
