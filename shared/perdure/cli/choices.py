@@ -48,7 +48,7 @@ class Chosen:
         """Put each question at the terminal, and add the answers."""
         answer = ""
         for question in questions:
-            screen.note((f"Step {question.step} ({question.name})", "bold"), f": {question.why}")
+            screen.note((f"Step {question.step} ({question.name})", "bold"), f" {question.why}.")
             if not answer.isupper():
                 answer = _read_answer()
             (self.keep if answer.lower() == "k" else self.rerun).append(question.step)

@@ -108,7 +108,7 @@ export class Choices {
       "div",
       null,
       h("strong", null, h("bdi", null, title)),
-      why && h("p.muted", null, why),
+      why && h("p.muted", null, `It ${why}.`),
     );
     const element = h("li", null, about, select, value);
     this.#rows.get(number)?.element.remove();

@@ -64,7 +64,7 @@ export function diagnosis(status, culprit, controls) {
 }
 
 function waysPast({ number, name }, controls) {
-  const why = "The deployed code does not make this call as the journal has it.";
+  const why = "is not the call that the deployed code makes there";
   return h(
     "div.actions",
     null,

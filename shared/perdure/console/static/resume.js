@@ -66,7 +66,7 @@ export function resume(id, journal, mismatch) {
   /** A deployment of an earlier release sends only the message. */
   function describeOther({ message, details: { workflow_id, questions } }) {
     if (!workflow_id) return h("p.warning", null, message);
-    const line = ({ step, name, why }) => h("li", null, `#${step} ${name}: ${why}`);
+    const line = ({ step, name, why }) => h("li", null, `#${step} ${name} ${why}.`);
     return [
       h("p.warning", null, `The child ${workflow_id} needs your decision first.`),
       h("ul", null, firstOf(questions, STEPS_NAMED, line)),
