@@ -85,6 +85,8 @@ def test_a_childs_questions_are_answered_by_two_commands(perdure, runtime):
     handle = fail(runtime, doubts.site)
 
     refused = perdure("resume", "w")
+    assert "The child" in refused.err
+    assert refused.err.count("perdure ") == refused.err.count("--url") == 5
     assert paste(refused, "To keep them").code == paste(refused, "After either").code == 0
 
     assert (handle.status().state, ran) == ("completed", {"b": 1})

@@ -49,7 +49,9 @@ class Chosen:
         answer = ""
         for question in questions:
             screen.note((f"Step {question.step} ({question.name})", "bold"), f" {question.why}.")
-            if not answer.isupper():
+            if answer.isupper():
+                screen.note("  Keep it." if answer == "K" else "  Run it again.")
+            else:
                 answer = _read_answer()
             (self.keep if answer.lower() == "k" else self.rerun).append(question.step)
 

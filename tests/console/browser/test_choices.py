@@ -32,7 +32,7 @@ def test_the_plan_follows_the_answers_and_history_shows_them(page, runtime):
 
     button(dialog, "Keep all").click()
     expect(dialog).to_contain_text("Keep 3 steps")
-    dialog.get_by_label("#2 index").select_option("Run it again")
+    dialog.get_by_role("combobox", name="#2 index").select_option("Run it again")
     expect(dialog).to_contain_text("Keep 2 steps")
     expect(dialog.get_by_role("checkbox")).to_have_count(0)
     confirm(page, "Resume")
@@ -65,7 +65,7 @@ def test_a_run_that_asks_midway_is_answered_on_its_page(page, runtime):
     runtime.run_until_idle()
 
     dialog = opened(page, "Answer")
-    dialog.get_by_label("#1 do").select_option("Keep it")
+    dialog.get_by_role("combobox", name="#1 do").select_option("Keep it")
     expect(dialog.get_by_role("checkbox")).to_have_count(0)
     confirm(page, "Resume")
 
@@ -96,7 +96,7 @@ def test_an_event_and_a_result_are_given_to_a_failed_run(page, runtime):
 
     button(page, "Resume").click()
     dialog.get_by_text("Other choices").click()
-    dialog.get_by_label("#0 quote", exact=True).select_option("Give it a result")
+    dialog.get_by_role("combobox", name="#0 quote").select_option("Give it a result")
     dialog.get_by_label("Result for #0").fill('"cheap"')
     expect(dialog).to_contain_text("The result for step 0")
     dialog.get_by_label("Result for #0").fill(str(2**64 + 1))
@@ -130,7 +130,7 @@ def test_a_step_that_a_deploy_has_changed_is_kept(page, runtime):
     runtime.run_until_idle()
 
     dialog = opened(page, "Keep or rerun step 0")
-    dialog.get_by_label("#0 do").select_option("Keep it")
+    dialog.get_by_role("combobox", name="#0 do").select_option("Keep it")
     expect(dialog.locator(".plan")).to_be_visible()
     confirm(page, "Resume")
 

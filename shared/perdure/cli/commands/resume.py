@@ -19,6 +19,8 @@ from perdure.client.session import parse
 from perdure.errors import InvalidRequest, ResumeUnsafe
 from perdure.sdk.views import ResumePlan
 
+_QUESTIONS_SHOWN = 20
+
 
 def _choice(name: str, metavar: str, help: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Choices")
@@ -68,11 +70,14 @@ def resume(
 def _resume(
     target: Target, id: str, chosen: Chosen, dry_run: bool, doubt: ResumeUnsafe | None = None
 ) -> Any:
-    """Resume, asking until nothing is in doubt. Shows the plan, and returns it as JSON."""
-    names = {} if target.json else _step_names(target, id)
+    """Resume, asking until nothing is in doubt. Shows the plan, and returns it as JSON.
+
+    `doubt` is given for a child, whose questions its parent's resume has already met.
+    """
+    names, is_child = {} if target.json else _step_names(target, id), doubt is not None
     while True:
         if doubt is not None and doubt.workflow_id == id:
-            _introduce(target, doubt)
+            _introduce(target, doubt, is_child)
             chosen.ask(doubt.questions)
         elif doubt is not None:
             _resume(target, doubt.workflow_id, Chosen(), dry_run, doubt)
@@ -82,9 +87,10 @@ def _resume(
             plan = target.client.call("resume", id=id, dry_run=dry_run, **choices)
         except ResumeUnsafe as error:
             if dry_run or target.json or not sys.stdin.isatty() or not error.questions:
+                refusal = error if target.json or not error.questions else _reworded(id, error)
                 for line in _ways_out(target, id, chosen, error, dry_run):
-                    error.add_note(line)
-                raise
+                    refusal.add_note(line)
+                raise refusal from None
             doubt = error
         else:
             if not target.json:
@@ -105,10 +111,23 @@ def _parameters(target: Target, id: str, chosen: Chosen) -> dict[str, Any]:
     return {"force": chosen.force, **{name: value for name, value in named.items() if value}}
 
 
-def _introduce(target: Target, doubt: ResumeUnsafe) -> None:
-    id = doubt.workflow_id
-    screen.note(f"Workflow {id} needs a decision on {wording.count(len(doubt.steps), 'step')}.")
-    restart = target.command("restart", id, options="--from STEP")
+def _headline(doubt: ResumeUnsafe, is_child: bool) -> str:
+    whose = f"{'The child' if is_child else 'Workflow'} {doubt.workflow_id}"
+    return f"{whose} needs a decision on {wording.count(len(doubt.steps), 'step')}."
+
+
+def _reworded(id: str, doubt: ResumeUnsafe) -> ResumeUnsafe:
+    """The deployment's message speaks of Python, and its commands do not say where to act."""
+    lines = [_headline(doubt, doubt.workflow_id != id)]
+    lines += [f"  Step {q.step} ({q.name}) {q.why}." for q in doubt.questions[:_QUESTIONS_SHOWN]]
+    if (hidden := len(doubt.questions) - _QUESTIONS_SHOWN) > 0:
+        lines.append(f"  And {hidden:,} more, which --json shows.")
+    return ResumeUnsafe("\n".join(map(screen.safe, lines)), doubt.workflow_id, doubt.questions)
+
+
+def _introduce(target: Target, doubt: ResumeUnsafe, is_child: bool) -> None:
+    screen.note(_headline(doubt, is_child))
+    restart = target.command("restart", doubt.workflow_id, options="--from STEP")
     screen.note("If one undid an earlier step, quit and redo from that step: ", (restart, "bold"))
 
 
