@@ -117,3 +117,16 @@ def test_an_event_that_a_cleanup_overtakes_leaves_nothing(runtime, client, order
         client.send_event(handle.id, "paid", 1, even_if_failed=True)
 
     assert leftovers(runtime) == []
+
+
+def test_a_mutation_can_leave_events_too(app, client, order, outage):
+    @app.mutation
+    def settle(tx, id: str) -> None:
+        tx.send_event(id, "paid", 1, even_if_failed=True)
+        tx.send_event(id, "paid", 2, even_if_failed=True)
+
+    handle = outage(order, "reserve")
+    client.start(settle, handle.id).result()
+    client.resume(handle.id)
+
+    assert handle.result() == [1, 2]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from perdure.cli.target import Target
-from perdure.errors import ResumeUnsafe
+from perdure.errors import JournalMismatch, ResumeUnsafe
 from perdure.model.records import State, StepKind
 from perdure.sdk.views import Status, WaitReason
 
@@ -30,6 +30,7 @@ def next_moves(target: Target, status: Status) -> None:
             target.suggest(f"{purpose} end it", "cancel", id)
         else:
             target.suggest(f"{purpose} redo it from there", "restart", id, options=f"--from {at}")
+        if at is not None and status.error and status.error.type == JournalMismatch.__name__:
             target.suggest("Or redo only that step", "resume", id, options=f"--rerun {at}")
             target.suggest("Or let that step stand", "resume", id, options=f"--keep {at}")
     else:

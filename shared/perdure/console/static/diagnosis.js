@@ -52,7 +52,7 @@ export function diagnosis(status, culprit, controls) {
       }
       return panel(
         ["Blocked", where],
-        culprit && waysPast(culprit, controls),
+        culprit && waysPast(culprit, error, controls),
         error && errorBlock(error),
         h("p", null, `Nothing is lost. It is waiting for ${status.waiting_for}.`),
       );
@@ -63,12 +63,13 @@ export function diagnosis(status, culprit, controls) {
   }
 }
 
-function waysPast({ number, name }, controls) {
+function waysPast({ number, name }, error, controls) {
   const why = "is not the call that the deployed code makes there";
   return h(
     "div.actions",
     null,
-    button(`Keep or rerun step ${number}`, () => controls.resume({ step: number, name, why })),
+    error.type === "JournalMismatch" &&
+      button(`Keep or rerun step ${number}`, () => controls.resume({ step: number, name, why })),
     button(`Restart from step ${number}`, () => controls.restart(number)),
   );
 }
