@@ -84,7 +84,8 @@ def _canceled_run(hook: Workflow) -> tuple[str, int]:
 def _outcome(engine: Engine, step: Step) -> dict[str, Any]:
     """The fields of a `Completion` that say what came of the step."""
     if step.state == StepState.COMPLETED and step.result is not None:
-        return {"step_state": step.state, "result": loads(engine.payloads.load(step.result))}
+        result = loads(engine.payloads.load(step.result), notes=True)
+        return {"step_state": step.state, "result": result}
     if step.state == StepState.FAILED and step.error is not None:
         error = failures.describe(engine.payloads.load(step.error))
     elif step.state == StepState.RUNNING:
