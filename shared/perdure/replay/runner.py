@@ -48,7 +48,7 @@ class Runner:
         run_input: RunInput,
         load: Load,
         start_timer: StartTimer,
-        log: Callable[..., None] = lambda *_, **__: None,
+        log: Callable[..., None],
     ) -> None:
         self.workflow_id = workflow.id
         self.workflow_name = workflow.name
