@@ -96,8 +96,9 @@ def _is_constant(name: str, value: Any, redact: Callable[[str], str]) -> bool:
 
 def candidates(record: Json) -> Iterator[type]:
     """The classes to rebuild `record` as, best first. Raises `InvalidValue` if it is in doubt."""
-    names = record.get("classes", [])
-    facts = record.get("facts") or [None] * len(names)
+    names, facts = record.get("classes", []), record.get("facts", [])
+    if len(facts) != len(names):
+        facts = [None] * len(names)
     found = (_exception_class(names[index:], facts[index:]) for index in range(len(names)))
     if (nearest := next(found, None)) is not None:
         yield nearest

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from enum import Enum
 from typing import Any
 
 from pydantic_core import ValidationError
 
-from perdure.errors import ErrorInfo, StepFailed, WorkflowFailed
+from perdure.errors import ErrorInfo, InvalidValue, StepFailed, WorkflowFailed
 from perdure.values.exceptions import attributes, classes, http, validation
 from perdure.values.exceptions.stand_ins import NotStored
 from perdure.values.exceptions.state import UNDELIVERABLE, allocate, fill, force
@@ -20,12 +19,15 @@ def rebuild(record: Json, cause: StepFailed) -> Exception:
     """Raises `InvalidValue` if the exception's class has moved, and it is unclear where to."""
     message = untag(record["message"])
     for kind in classes.candidates(record):
-        if not issubclass(kind, UNDELIVERABLE):
-            args, state = _contents(record, message, cause)
-            members = [rebuild(each, cause) for each in record.get("members", ())]
-            with contextlib.suppress(Exception):
-                error = _restore(kind, record, message, args, state, members)
-                break
+        if issubclass(kind, UNDELIVERABLE):
+            continue
+        try:
+            error = _restore(kind, record, message, cause)
+            break
+        except InvalidValue:
+            raise  # about an exception inside this one
+        except Exception:
+            continue  # its base class may do better
     else:
         name = untag(record["type"])
         summary = f"{name}: {message}" if message else name
@@ -53,17 +55,12 @@ def _contents(record: Json, message: str, cause: StepFailed) -> tuple[list[Any],
     return args, state
 
 
-def _restore(
-    kind: type,
-    record: Json,
-    message: str,
-    args: list[Any],
-    state: dict[str, Any],
-    members: list[Exception],
-) -> Exception:
+def _restore(kind: type, record: Json, message: str, cause: StepFailed) -> Exception:
     """An instance of `kind` that prints as `message`."""
+    args, state = _contents(record, message, cause)
     allocations: list[tuple[Any, ...]] = [()]
     if issubclass(kind, BaseExceptionGroup):
+        members = [rebuild(member, cause) for member in record["members"]]
         args = [attributes.read_plain(record["title"]), members]
         allocations = [tuple(args)]
     elif "version" in record:

@@ -36,7 +36,9 @@ _MAX_SEARCHED_CHARS = 100_000
 
 
 def record(error: BaseException, step: int | None) -> Json:
-    redactor = _redactor_for(error)
+    redactor = Redactor()
+    with contextlib.suppress(Exception):
+        _learn_credentials(error, redactor)
     try:
         stack = format_stack(error, redactor.text)
     except Exception:
@@ -46,9 +48,8 @@ def record(error: BaseException, step: int | None) -> Json:
     return recorder.record(error) | outline
 
 
-def _redactor_for(error: BaseException) -> Redactor:
-    """One that knows what the failed code sent, since a server may quote a key that it refuses."""
-    redactor = Redactor()
+def _learn_credentials(error: BaseException, redactor: Redactor) -> None:
+    """Find what the failed code sent, since a server may quote a key that it refuses."""
     for each in _linked(error):
         redactor.learn_from_text(message_of(each)[:_MAX_SEARCHED_CHARS])
         frames = [frame for frame, _ in traceback.walk_tb(each.__traceback__)][-_MAX_FRAMES:]
@@ -60,7 +61,6 @@ def _redactor_for(error: BaseException) -> Redactor:
             with contextlib.suppress(Exception):
                 for shown in validation.secrets_in(each, redactor):  # type: ignore[arg-type]
                     redactor.hide(f"input_value={shown},", "input_value=REDACTED,")
-    return redactor
 
 
 def _linked(error: BaseException) -> Iterator[BaseException]:
