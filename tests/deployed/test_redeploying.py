@@ -5,7 +5,8 @@ import boto3
 from perdure import Client
 from tests.deployed.ministack import eventually
 
-PATIENCE = 180
+# ministack kills the workers of a function that it updates, and their messages then take minutes.
+PATIENCE = 300
 STACK = """
 import os
 import aws_cdk as cdk
