@@ -7,13 +7,17 @@ import platform
 import sys
 import time
 
+from benchmarks.cold_starts import cold_starts
 from benchmarks.cost import containers, cost, growth
 from benchmarks.idle import idle
 from benchmarks.imports import imports
 from benchmarks.replay import replay
 from benchmarks.wall import wall
 
-PARTS = {part.__name__: part for part in (cost, containers, growth, replay, imports, idle, wall)}
+PARTS = {
+    part.__name__: part
+    for part in (cost, containers, growth, replay, imports, cold_starts, idle, wall)
+}
 
 
 def main(names: list[str]) -> int:
