@@ -205,6 +205,14 @@ class _Interpreter:
             raise errors[0] from ExceptionGroup("all that failed", errors)
         return values
 
+    async def _aftermath(self, node):
+        values = await asyncio.gather(*map(self.run, node["of"]), return_exceptions=True)
+        await self._call("pay", node["at"])
+        for value in values:
+            if isinstance(value, BaseException):
+                raise value
+        return values
+
     def _gather(self, node):
         return asyncio.gather(*map(self.run, node["of"]))
 

@@ -91,6 +91,11 @@ class Mirror:
     def error_type(self, row):
         return failures.describe(self.load(row.error)).type.rpartition(".")[2]
 
+    def is_asking(self, row):
+        """Whether this is a workflow that is blocked until a user answers its question."""
+        is_blocked = isinstance(row, records.Workflow) and row.state == records.State.BLOCKED
+        return is_blocked and self.error_type(row) == "ResumeUnsafe"
+
     def _place(self, table, row):
         match table:
             case "workflows":

@@ -88,6 +88,9 @@ class Monitor:
         if new.state == State.BLOCKED and (old is None or old.state != State.BLOCKED):
             is_behind = self._world.lambdas.releases[-1].patched and not process.release.patched
             is_excused = process.release.broken or is_behind or self._has_kept_dying(new)
+            if self._mirror.is_asking(new):  # only steps that a rewind has kept can be in doubt
+                self._world.scheduler.counts["seen: blocked on a question"] += 1
+                is_excused = any(step.ordinal is None for step in self._mirror.steps(new))
             require(is_excused, f"{id} was blocked by matching code")
         if new.state == DELETING:
             self._endings.setdefault((id, new.finishes), State.CANCELED)
@@ -151,7 +154,10 @@ class Monitor:
         workflow = self._journal_row(old, new)
         if new is None:
             if workflow is not None and self._actions.get(workflow.inbox) == "resume":
-                self._require(old.handling, f"a resume dropped {name_of(old)}")
+                forced = self._world.forced  # force also reaches children
+                is_forced = workflow.id in forced or (forced and workflow.parent_id)
+                is_allowed = old.handling or is_forced or self._is_given_up(old)
+                self._require(is_allowed, f"a resume dropped {name_of(old)} without being told to")
             return
         if new.state == StepState.RUNNING and new.token not in (None, old and old.token):
             self._world.runs.claimed(process, new)
@@ -169,7 +175,11 @@ class Monitor:
         elif new.finished:
             self._outcome(process, workflow, old, new)
         if old is not None:
-            self._require(new.born == old.born, f"{name_of(old)} was overwritten")
+            is_same = new.born == old.born or self._is_given_up(old)
+            self._require(is_same, f"{name_of(old)} was overwritten")
+
+    def _is_given_up(self, step):
+        return (step.workflow_id, step.number) in self._world.given_up
 
     def _check_is_new(self, workflow, step):
         if step.kind in POOL_KINDS or step.kind == StepKind.WORKFLOW:
@@ -181,7 +191,8 @@ class Monitor:
         if (new.state, new.result, new.error) == (old.state, old.result, old.error):
             return
         is_next_round = new.rounds == old.rounds + 1
-        is_reset = old.state == StepState.FAILED and workflow is not None and workflow.rewinding
+        may_reset = old.state == StepState.FAILED or self._is_given_up(old)
+        is_reset = may_reset and workflow is not None and workflow.rewinding
         self._require(is_next_round or is_reset, f"the outcome of {name_of(old)} was changed")
 
     def _outcome(self, process, workflow, old, new):

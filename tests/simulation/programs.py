@@ -95,6 +95,12 @@ class Author:
         parts = [self.step("fragile"), *(make() for make in self._rng.sample(later, 2))]
         return self.node("collect", *parts)
 
+    def doubtful(self):
+        """A step follows a failure, and is no round of a loop or has arguments that will shift."""
+        if self._rng.random() < 0.5:
+            return self.node("aftermath", self.step("fragile"), self.step())
+        return self.node("collect", self.step("fragile"), self.node("recall"), self.step())
+
     def nested(self):
         inner = self.node("child", self._rng.choice([self.leaf(), self.step("fragile")]))
         shape = self._rng.choice(["alone", "alone", "child", "gather", "race", "withdrawn"])
@@ -148,6 +154,7 @@ WORKLOADS = {
     "events": 10,
     "saga": 8,
     "collecting": 6,
+    "doubtful": 5,
     "nested": 14,
     "limited": 6,
     "patched": 6,
@@ -163,7 +170,7 @@ def allows(node, value):
     match node["do"]:
         case "step" | "recall" | "patch":
             return value == node["at"]
-        case "chain" | "gather" | "collect":
+        case "chain" | "gather" | "collect" | "aftermath":
             return len(value) == len(parts) and all(map(allows, parts, value))
         case "race" | "saga":
             return allows(parts[value[0]], value[1])

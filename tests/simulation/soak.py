@@ -28,7 +28,8 @@ EXPECTED = (
     *(f"finish: {state}" for state in ("completed", "failed", "canceled")),
     *(f"log: workflow {event}" for event in ("blocked", "continued", "rewound")),
     *("log: step recovered", "log: stale result dropped", "log: step retry"),
-    *("seen: chained step", "seen: payload in S3"),
+    *("seen: chained step", "seen: payload in S3", "seen: blocked on a question"),
+    *(f"answer: {answer}" for answer in ("keep", "rerun", "force")),
 )
 
 _account = None  # forked workers inherit it, each with its own copy of the tables

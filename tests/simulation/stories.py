@@ -19,6 +19,7 @@ _THEMES = {
     "events": ["send_event", "send_event"],
     "endless": ["send_event", "send_event"],
     "collecting": ["send_event", "resume"],
+    "doubtful": ["resume"],
     "nested": ["cancel", "resume", "resume"],
     "patched": ["deploy_patch", "deploy_mistake"],
 }

@@ -106,7 +106,7 @@ class Users:
         """Send each event that is awaited, and resume what has stopped short."""
         for row, step in list(self._loose_ends(resume)):
             if step is None:
-                self.resume(row, force=True)
+                self.resume(row, is_determined=True)
             elif step.event_id is None:
                 self._send(step.name, id=row.id, name=step.name)
             else:
@@ -135,9 +135,31 @@ class Users:
     def cancel_gracefully(self, row):
         self.cancel(row, graceful=True)
 
-    def resume(self, row, force=False):
+    def resume(self, row, is_determined=False):
+        """If it asks, the user answers. One who is not determined may also leave it at that."""
+        rng, asked = self._rng, []
+
+        def attempt(id, **choices):
+            self._world.forced.update([id] if choices.get("force") else [])
+            self._world.given_up.update((id, number) for number in choices.get("rerun", ()))
+            try:
+                self._client.resume(id, **choices)
+            except errors.ResumeUnsafe as unsafe:
+                asked.append(unsafe)
+
         self._will_rewind(row)
-        self._try(self._client.resume, row.id, force or self._rng.random() < 0.4)
+        self._try(attempt, row.id)
+        if not asked or (not is_determined and rng.random() < 0.2):
+            return
+        # A child's questions are answered with force, since numbers would be the parent's.
+        answers = (
+            ["force", "keep", "rerun", "rerun"] if asked[0].workflow_id == row.id else ["force"]
+        )
+        if row.state == State.BLOCKED and "keep" in answers:
+            answers.remove("keep")  # it would let a step stand for a call with other arguments
+        answer = rng.choice(answers)
+        self._world.scheduler.counts[f"answer: {answer}"] += 1
+        self._try(attempt, row.id, **{answer: answer == "force" or asked[0].steps})
 
     def restart(self, row):
         self._will_rewind(row)
@@ -225,7 +247,9 @@ class Users:
             if row.state == State.RUNNING:
                 steps = self._world.mirror.awaited(row)
                 yield from ((row, step) for step in steps if step.kind == StepKind.EVENT)
-            elif resume and row.state in _RESUMABLE and row.parent_id is None:
+            elif self._world.mirror.is_asking(row) or (
+                resume and row.state in _RESUMABLE and row.parent_id is None
+            ):
                 yield row, None
 
     def _send(self, label, **address):

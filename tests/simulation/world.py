@@ -40,6 +40,8 @@ class World:
         self.has_stopped = False
         self.excused = set()
         self.revived = set()
+        self.forced = set()  # the ids that were resumed with force
+        self.given_up = set()  # the workflow id and number of each step that a user said to rerun
 
     @property
     def process(self):
@@ -82,6 +84,6 @@ class World:
             if isinstance(row, PoolSettings):
                 limit = row.max_parallelism
                 times += [] if limit is None or self.queues.is_aligned(row.slot, limit) else [0]
-            elif getattr(row, "due_at", None) is not None:
+            elif getattr(row, "due_at", None) is not None and not self.mirror.is_asking(row):
                 times.append(row.due_at)
         return min(times, default=None)

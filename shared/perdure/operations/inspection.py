@@ -175,7 +175,9 @@ def export(engine: Engine, id: Name) -> dict[str, Any]:
     def read() -> dict[str, Any]:
         journal = apply.preview_rewind(engine, engine.workflow(id))
         rows = journal.workflow, journal.run_input, journal.steps.values(), journal.entries
-        return archive.dump(*rows, engine.payloads.load)
+        values = (each for s in journal.steps.values() for each in (s.args, s.result, s.error))
+        with engine.payloads.reading_ahead(values):
+            return archive.dump(*rows, engine.payloads.load)
 
     return engine.retry_on_conflict(f"export workflow {id}", read)
 
