@@ -131,7 +131,7 @@ class Meter:
             if "FilterExpression" in request:
                 # What the filter drops is paid for too, so ask again with one that drops nothing.
                 test = request["FilterExpression"]
-                unfiltered = {**request, "FilterExpression": f"({test}) OR NOT ({test})"}
+                unfiltered = {**request, "FilterExpression": f"{test} OR NOT {test}"}
                 reply = self._dynamodb.query(**unfiltered)
             yield _units_of(reply["Items"], request)
         else:
