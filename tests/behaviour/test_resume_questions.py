@@ -641,3 +641,35 @@ def test_a_mismatch_among_calls_that_were_made_together_blocks(app, runtime, cli
     runtime.run_until_idle()
 
     assert (handle.status().state, handle.status().error.step) == ("blocked", 1)
+
+
+def test_a_task_that_passes_over_its_next_step_asks_before_it_waits_anew(
+    app, runtime, client, do, broken
+):
+    @app.workflow
+    async def flow(ctx):
+        errors = []
+
+        async def one(item):
+            try:
+                await ctx.run(do, item)
+            except ConnectionError as error:
+                return errors.append(error)
+            if errors:
+                await ctx.run(do, f"double-check {item}")
+            assert await ctx.wait_for_event("approval") == item
+
+        await asyncio.gather(one("a"), one("b"))
+        if errors:
+            raise RuntimeError("one failed") from errors[0]
+
+    broken.add("a")
+    handle = client.start(flow)
+    client.send_event(handle.id, "approval", "b")
+    failure(handle)
+    broken.clear()
+
+    client.resume(handle.id, keep=question(client, runtime, handle).steps)
+    runtime.run_until_idle()
+    client.send_event(handle.id, "approval", "a")
+    assert handle.result() is None
