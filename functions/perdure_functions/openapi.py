@@ -40,12 +40,14 @@ _ABOUT = (
 class Error:
     """`type` names the error. `cause` is the workflow's own exception, if that is what failed.
 
+    `cause_data` holds that exception's attributes.
     A `ResumeUnsafe` has the last three: the steps of that workflow which need a decision, and why.
     """
 
     type: str
     message: str
     cause: ErrorInfo | None = None
+    cause_data: dict[str, Any] | None = None
     workflow_id: str | None = None
     steps: list[int] | None = None
     questions: list[Question] | None = None

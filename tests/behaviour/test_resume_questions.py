@@ -654,7 +654,8 @@ def test_a_task_that_passes_over_its_next_step_asks_before_it_waits_anew(
             try:
                 await ctx.run(do, item)
             except ConnectionError as error:
-                return errors.append(error)
+                errors.append(error)
+                return
             if errors:
                 await ctx.run(do, f"double-check {item}")
             assert await ctx.wait_for_event("approval") == item

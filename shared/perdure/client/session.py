@@ -52,7 +52,8 @@ def request(transport: Transport, op: str, **parameters: Any) -> Any:
         return reply["result"]
     failure = reply["error"]
     if "cause" in failure:
-        raise errors.WorkflowFailed(failure["message"], parse(errors.ErrorInfo, failure["cause"]))
+        cause = {**failure["cause"], "data": failure.get("cause_data", {})}
+        raise errors.WorkflowFailed(failure["message"], parse(errors.ErrorInfo, cause))
     if "questions" in failure:
         questions = parse(list[errors.Question], failure["questions"])
         raise errors.ResumeUnsafe(failure["message"], failure["workflow_id"], questions)

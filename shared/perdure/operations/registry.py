@@ -117,6 +117,9 @@ def describe(error: PerdureError) -> dict[str, Any]:
     described: dict[str, Any] = {"type": type(error).__name__, "message": str(error)}
     if isinstance(error, WorkflowFailed) and error.error is not None:
         described["cause"] = _to_json(error.error)
+        # Beside the cause, since the client of format 1's release takes no more keys inside it.
+        if data := described["cause"].pop("data", None):
+            described["cause_data"] = data
     if isinstance(error, ResumeUnsafe):
         described.update(workflow_id=error.workflow_id, steps=error.steps)
         described["questions"] = _to_json(error.questions)
