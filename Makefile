@@ -76,11 +76,12 @@ test-pythons: $(READY)
 SEEDS ?= 0:1000
 JOBS ?= 1
 
-# TRACE=n prints all that one seed does. CRASHES= leaves the crash points out.
+# TRACE=n prints all that one seed does. CRASHES= leaves the crash points out, and LARGE= the large runs.
 CRASHES ?= yes
+LARGE ?= yes
 soak: $(READY)
 	$(OFFLINE) $(BIN)/python -m tests.simulation.soak --jobs $(JOBS) $(if $(WORKLOAD),--workload $(WORKLOAD)) \
-		$(if $(TRACE),--trace $(TRACE),--seeds $(SEEDS) $(if $(CRASHES),--crashes))
+		$(if $(TRACE),--trace $(TRACE),--seeds $(SEEDS) $(if $(CRASHES),--crashes) $(if $(LARGE),--large))
 
 guards: $(READY)
 	$(OFFLINE) $(BIN)/python -m tests.simulation.guards $(RULES)
