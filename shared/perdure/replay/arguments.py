@@ -3,35 +3,28 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable
 
-from perdure.errors import InvalidArguments
 from perdure.model.records import Payload, Step
+from perdure.replay import argument_keys as keys
 from perdure.replay.commands import Call
 from perdure.sdk.app import Definition
 from perdure.values.signature import fingerprint
-from perdure.values.tagged import dumps, loads
+from perdure.values.tagged import dumps
 
 # Arguments up to this size are stored as they are, and need no digest.
 SHORT_ARGS = 200
 # Workflows often shorten their id to this many characters.
 _SHORT_ID = 8
-_ID_OR_TIME = re.compile(rb"[0-9a-fTZ:.+-]{8,}")
 
 
 def digest_of(args: bytes) -> bytes | None:
     """The fingerprint to store beside long arguments, so that matching need not load them."""
-    return fingerprint(args) if len(args) > SHORT_ARGS else None
+    return keys.exact(args) if len(args) > SHORT_ARGS else None
 
 
 def fingerprint_of(step: Step) -> bytes:
-    return step.digest or fingerprint(step.args[1:])
-
-
-def outline(args: bytes) -> int:
-    """A hash of arguments that leaves out whatever may be a time, an id or a random number."""
-    return hash(_ID_OR_TIME.sub(b"", args))
+    return step.digest or keys.exact(step.args[1:])
 
 
 def lineage(earlier: str | None, fork: tuple[str, str], original: tuple[str, str]) -> str:
@@ -54,22 +47,23 @@ class Arguments:
 
     def identity(self, call: Call) -> list[bytes]:
         """Keys for a call. It has a step's arguments if one is among the step's `identities`."""
-        return [_key(form, call.definition) for form in self._forms(call)]
+        if call.definition is None:
+            return self.prints(call)
+        return [key for form in self._forms(call) for key in keys.of_call(form, call.definition)]
 
     def identities(self, step: Step, definition: Definition | None) -> set[bytes]:
         """Keys for a step's arguments: as they were stored, and under the deployed code."""
         if definition is None:
             return {fingerprint_of(step)}
-        args = self.load(step.args)
-        return {_key(form, definition) for form in (args, _today(args, definition)) if form}
+        return keys.of_stored(self.load(step.args), definition)
 
     def prints(self, call: Call) -> list[bytes]:
-        """The call's fingerprint and, in a fork, those it would have with each ancestor's ids."""
-        return [fingerprint(form) for form in self._forms(call)]
+        """The call's fingerprints and, in a fork, those it would have with each ancestor's ids."""
+        return [key for form in self._forms(call) for key in keys.with_and_without_notes(form)]
 
     def todays_print(self, step: Step, call: Call, args: bytes | None = None) -> bytes | None:
         """The step's fingerprint under the deployed code, whose models may have gained fields."""
-        today = call.definition and _today(args or self.load(step.args), call.definition)
+        today = call.definition and keys.today(args or self.load(step.args), call.definition)
         return fingerprint(today) if today else None
 
     def _forms(self, call: Call) -> list[bytes]:
@@ -80,21 +74,6 @@ class Arguments:
                 form = form.replace(new, old)
             forms[form] = None
         return list(forms)
-
-
-def _today(args: bytes, definition: Definition) -> bytes | None:
-    signature = definition.signature
-    try:
-        return signature.encode(*signature.decode(args))
-    except InvalidArguments:
-        return None
-
-
-def _key(args: bytes, definition: Definition | None) -> bytes:
-    if definition is not None and definition.unstable_args:
-        given = loads(args)
-        args = dumps({name: given[name] for name in given if name not in definition.unstable_args})
-    return fingerprint(args)
 
 
 def _words(id: str, inbox: str) -> list[bytes]:

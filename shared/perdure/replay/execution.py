@@ -6,11 +6,12 @@ holds live and in replay alike, so the same order of outcomes always leads to th
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from perdure.errors import InvalidArguments, InvalidValue
-from perdure.model.clock import Millis
+from perdure.model.clock import Millis, to_datetime
 from perdure.model.order_log import CANCEL, Entry
 from perdure.model.records import Payload, RunInput, Step, StepKind, StepState, Workflow
 from perdure.replay import mismatches, outcomes, weights
@@ -23,6 +24,7 @@ from perdure.replay.reuse.trail import current_trail
 from perdure.replay.runner import Runner
 from perdure.sdk.app import App
 from perdure.sdk.watchdog import DeadlineExceeded
+from perdure.values.factories import Origin
 
 
 def silent(*_: object, **__: object) -> None:
@@ -226,7 +228,10 @@ class Execution:
         try:
             if definition.kind is StepKind.WORKFLOW:
                 try:
-                    args, kwargs = definition.signature.decode(data)
+                    origin = Origin(
+                        json.loads(self._input.seeds)[0][1], to_datetime(runner.loop.now)
+                    )
+                    args, kwargs = definition.signature.decode(data, origin)
                 except InvalidArguments as error:
                     runner.block(f"its stored arguments no longer fit. {error}")
                     return

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from perdure.errors import EventError, InvalidValue
+from perdure.model.clock import to_datetime
 from perdure.model.records import Payload, Step, StepKind, StepState
 from perdure.replay.commands import Call
 from perdure.values import failures, unfit
+from perdure.values.factories import Origin, settle
+from perdure.values.tagged import loads, untag
 
 Load: TypeAlias = Callable[[Payload], bytes]
 
@@ -31,8 +34,14 @@ def decode(call: Call, step: Step, data: bytes) -> object:
         facts = {"number": step.number, "attempts": step.attempts}
         return Raised(unfit.without_result(failures.rebuild(data, name=step.name, **facts)))
     try:
-        return call.decode(data)
+        value = call.decode(data)
     except InvalidValue as error:
         if call.kind is not StepKind.EVENT:
             raise
         return Raised(EventError(f'Event "{step.name}" has the wrong type. {error}'))
+    if call.kind is StepKind.EVENT or (
+        call.definition is not None and call.definition.signature.result.has_factories
+    ):
+        origin = Origin(step.idempotency_key, to_datetime(step.completed_at or step.created_at))
+        settle(value, untag(loads(data)), data, origin)
+    return value

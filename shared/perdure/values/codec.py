@@ -1,43 +1,45 @@
 """Values as bytes, by their annotation. What `encode` accepts, `decode` gives back equal.
 
 A value is written in the form that its annotation gives it, so `1` and `1.0` for a float, or a
-model and the dict that makes it, are the same bytes.
+model and the dict that makes it, are the same JSON. If that form would not bring it back, as with a
+reply that an SDK built without validation, it is written as it was given. `notes` say which.
 """
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import threading
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, NewType
+from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from perdure.errors import DefinitionError, InvalidValue, ValueTooLarge
+from perdure.errors import DefinitionError, InvalidValue
+from perdure.values import notes as noting
+from perdure.values.classes import Classes
 from perdure.values.comparison import require_plain, require_same
-from perdure.values.shapes import Misfit, check_shape, path_part, shorten
-from perdure.values.storable import never_stored
+from perdure.values.declared import Declared, Variant
+from perdure.values.instances import OWN_TYPES, Instances, around_instances
+from perdure.values.notes import Notes
+from perdure.values.shapes import Misfit, check_shape
 from perdure.values.tagged import (
     MAX_VALUE_BYTES,
     Json,
     check_size,
     dumps,
     loads,
+    split_notes,
     tag_measured,
     untag_part,
+    with_notes,
 )
 
 _SCALARS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
 _UNTYPED = (Any, object, inspect.Parameter.empty, typing.NoReturn, typing.Never)
-# An unknown class is refused with a value's path, and only when a value of it turns up.
-_CONFIG = ConfigDict(arbitrary_types_allowed=True)
-_UNDUMPABLE = object()
 _CACHE_SIZE = 256
-# pydantic describes all errors or none, at hundreds of bytes each.
-_MAX_ERRORS_READ = 50_000
 
 _cache: dict[object, Codec] = {}
 _cache_lock = threading.Lock()
@@ -62,133 +64,186 @@ def codec_for(annotation: Any, namespace: Mapping[str, Any] | None = None) -> Co
 
 
 class Codec:
-    """Writes and reads values of one type. The `*_part` methods raise `Misfit`."""
+    """Writes and reads values of one type. Methods that take a part of one raise `Misfit`."""
 
     def __init__(self, annotation: Any, namespace: Mapping[str, Any] | None = None) -> None:
         untyped = any(annotation is marker for marker in _UNTYPED)
-        self._adapter = None if untyped else _adapter_for(annotation, namespace)
+        self._namespace = namespace or {}
+        self._type = None if untyped else Declared(annotation, self._namespace, self._fits)
         self._verbatim = _SCALARS if untyped else _scalars_in(annotation)
 
     def encode(self, value: object, what: str) -> bytes:
         try:
-            data = self.write_part(value, what, checked=True).encode()
+            data = with_notes(*self.write_part(value, what, checked=True)).encode()
         except Misfit as misfit:
             raise InvalidValue(misfit.explain(what)) from None
         check_size(len(data), MAX_VALUE_BYTES, what)
         return data
 
     def decode(self, data: bytes) -> Any:
-        try:
-            return self._read(data)
-        except Misfit as misfit:
-            raise InvalidValue(misfit.explain("the value")) from None
+        """Rebuild a value that `encode` took. No validator can refuse it now."""
+        return self._decode(data, is_from_outside=False)
 
     def accept(self, data: bytes) -> Any:
-        """As `decode`, for a value from outside, which nothing has validated yet."""
-        return self.decode(data)
+        """As `decode`, for a value from outside, which must pass validation."""
+        return self._decode(data, is_from_outside=True)
 
     def from_wire(self, json: Json, what: str) -> bytes:
         """Validate a value in tagged JSON, and encode it as the same Python value would be."""
+        json, notes = split_notes(json)
+        if notes:
+            # A kept result comes back as it was, if the annotation now has room for that.
+            with contextlib.suppress(Misfit, InvalidValue):
+                with noting.well_formed():
+                    value = codec_for(OWN_TYPES).build(
+                        untag_part(json), notes, self._classes(False)
+                    )
+                return self.encode(value, what)
         try:
-            value = self.read_part(json)
+            value = self.read_part(json, {}, is_from_outside=True)
         except Misfit as misfit:
             raise InvalidValue(misfit.explain(what)) from None
         return self.encode(value, what)
 
     def require_storable(self, what: str) -> None:
         """Raise `DefinitionError` if no value of this type could be stored."""
-        if self._adapter is not None and (kind := never_stored(self._adapter.core_schema)):
+        if self._type is not None and (kind := self._type.never_stored):
             raise DefinitionError(
                 f"{what} can never be stored, because it holds a value of type {kind}. Return "
                 "plain data or a model, or annotate the type with a pydantic serializer and "
                 "validator."
             )
 
-    def write_part(self, value: Any, what: str, *, checked: bool) -> str:
-        """The JSON text of `value`. `checked` proves that it comes back the same."""
+    @property
+    def has_factories(self) -> bool:
+        """Whether some field's default may come out differently each time."""
+        return self._type is not None and self._type.has_factories
+
+    def write_part(self, value: Any, what: str, *, checked: bool) -> tuple[str, Notes]:
+        """The JSON text of `value`, and its notes.
+
+        `checked` proves that it comes back the same. Without it, the value is taken to have been
+        stored before, so no validator can refuse it.
+        """
         check_shape(value, what)
         # A scalar of the declared type that needs no tag has nothing to convert or to prove.
         if type(value) in self._verbatim and not isinstance(tag_measured(value, what), dict):
-            return dumps(value).decode()
-        if self._adapter is None:
+            return dumps(value).decode(), {}
+        plain, notes = self._flatten(value, what, self._classes(False), checked)
+        return dumps(tag_measured(plain, what)).decode(), notes
+
+    def read_part(self, json: Json, notes: Notes, *, is_from_outside: bool) -> Any:
+        if type(json) in self._verbatim:
+            return json
+        return self.build_part(untag_part(json), notes, is_from_outside=is_from_outside)
+
+    def build_part(self, plain: Any, notes: Notes, *, is_from_outside: bool) -> Any:
+        """As `read_part`, for JSON whose tags have been read."""
+        with noting.well_formed():
+            return self.build(plain, notes, self._classes(is_from_outside))
+
+    # What `Instances` calls, for a class or a field. A plain value is one that `tag` can write.
+
+    def flatten(self, value: Any, what: str, classes: Classes) -> tuple[Any, Notes]:
+        return self._flatten(value, what, classes, checked=True)
+
+    def flatten_as_declared(self, value: Any, what: str, checked: bool = True) -> tuple[Any, Notes]:
+        """In the form that the annotation gives the value."""
+        declared = self._type
+        assert declared is not None
+        fitted = declared.fit(value, what)
+        require_same(value, fitted, lenient=True)
+        plain, notes = declared.dump(fitted), noting.collect(value, fitted)
+        if not checked:
+            return plain, notes
+        json = tag_measured(plain, what)
+        if declared.layout is not None:
+            with contextlib.suppress(Misfit):
+                require_same(fitted, declared.validate(untag_part(json), "bare"), lenient=False)
+                return plain, notes | {"bare": declared.layout}
+        require_same(fitted, declared.validate(untag_part(json), "eager"), lenient=False)
+        return plain, notes
+
+    def build(self, plain: Any, notes: Notes, classes: Classes) -> Any:
+        declared = self._type
+        if declared is None:
+            return plain
+        as_given = "as_given" in notes
+        variants: list[Variant] = ["trusting" if as_given else "eager"]
+        if not classes.is_from_outside:
+            variants.append("forgiving")
+            if declared.layout is not None and notes.get("bare") == declared.layout:
+                variants.insert(0, "bare")
+        if as_given:
+            return declared.validate(self._instances(classes).build(plain, notes), *variants)
+        value = declared.validate(plain, *variants)
+        noting.apply(notes, value)
+        return value
+
+    def judge(self, plain: Any) -> Any:
+        return plain if self._type is None else self._type.validate(plain, "eager")
+
+    def _flatten(self, value: Any, what: str, classes: Classes, checked: bool) -> tuple[Any, Notes]:
+        if self._type is None:
             require_plain(value)
-            return dumps(tag_measured(value, what)).decode()
-        fitted = self._fit(value, what)
-        dumped = _dump(self._adapter, fitted)
-        data = dumps(tag_measured(fitted if dumped is _UNDUMPABLE else dumped, what))
+            return value, {}
+        with contextlib.suppress(Misfit):
+            return self.flatten_as_declared(value, what, checked)
+        return self._flatten_as_given(value, what, classes, checked)
+
+    def _flatten_as_given(
+        self, value: Any, what: str, classes: Classes, checked: bool
+    ) -> tuple[Any, Notes]:
+        """With each instance stored by its own class, and each `TypedDict` as the dict it is."""
+        declared = self._type
+        assert declared is not None
+        variants: list[Variant] = ["trusting"] if checked else ["trusting", "forgiving"]
+        given = around_instances(value, declared.dump(value))
+        try:
+            fitted = declared.validate(given, *variants)
+        except Misfit:
+            # Where both are true, "cannot be stored" says more than "does not fit".
+            tag_measured(given, what)
+            raise
+        require_same(value, fitted, lenient=True)
+        outer = around_instances(fitted, declared.dump(fitted))
+        plain, notes = self._instances(classes).flatten(outer, what)
         if checked:
-            check_size(len(data), MAX_VALUE_BYTES, what)
-            require_same(value, fitted, lenient=True)
-            require_same(fitted, self._read(data), lenient=False)
-        return data.decode()
+            # Each instance has been proved, which leaves what is around them.
+            back = around_instances(outer, untag_part(tag_measured(plain, what)))
+            require_same(fitted, declared.validate(back, "trusting"), lenient=False)
+        return plain, notes | {"as_given": 1}
 
-    def read_part(self, json: Json) -> Any:
-        return json if type(json) in self._verbatim else self.validate_part(untag_part(json))
-
-    def _read(self, data: bytes) -> Any:
+    def _decode(self, data: bytes, is_from_outside: bool) -> Any:
         try:
             json = from_json(data, allow_inf_nan=False)
         except ValueError:
-            return self.read_part(loads(data))
+            json = loads(data, notes=True)
+        json, notes = split_notes(json)
         if type(json) in self._verbatim:
             return json
-        # Without a tag, even an escaped one, the parser's fresh objects are the value.
-        if b"$perdure" in data or b"\\u00" in data:
-            json = untag_part(json)
-        return self.validate_part(json)
-
-    def _fit(self, value: object, what: str) -> Any:
-        assert self._adapter is not None
-        dumped = _dump(self._adapter, value)
-        if dumped is _UNDUMPABLE:
-            dumped = untag_part(tag_measured(value, what))
         try:
-            return self.validate_part(dumped)
+            # Without a tag, even an escaped one, the parser's fresh objects are the value.
+            if data.count(b"$perdure") > bool(notes) or b"\\u" in data:
+                json = untag_part(json)
+            return self.build_part(json, notes, is_from_outside=is_from_outside)
+        except Misfit as misfit:
+            raise InvalidValue(misfit.explain("the value")) from None
+
+    def _classes(self, is_from_outside: bool) -> Classes:
+        return Classes(self._type.classes if self._type else (), is_from_outside=is_from_outside)
+
+    def _instances(self, classes: Classes) -> Instances:
+        return Instances(lambda hint: codec_for(hint, self._namespace), classes, self._namespace)
+
+    def _fits(self, annotation: Any, value: Any) -> bool:
+        declared = codec_for(annotation, self._namespace)._type
+        try:
+            if declared is not None:
+                declared.validate(value, "trusting")
         except Misfit:
-            # Where both are true, "cannot be stored" says more than "does not fit".
-            tag_measured(dumped, what)
-            raise
-
-    def validate_part(self, plain: object) -> Any:
-        if self._adapter is None:
-            return plain
-        try:
-            # Stored models use field names; callers in other languages may use the aliases.
-            return self._adapter.validator.validate_python(
-                plain, strict=False, by_alias=True, by_name=True
-            )
-        except ValidationError as error:
-            raise _misfit(error, plain) from None
-        except (ValueTooLarge, MemoryError):
-            raise
-        except Exception as error:
-            # pydantic passes on all but a validator's ValueError and AssertionError.
-            reason = f"validation raised {type(error).__name__}: {shorten(str(error), 200)}"
-            raise Misfit(reason) from error
-
-
-def _dump(adapter: TypeAdapter[Any], value: object) -> Any:
-    try:
-        return adapter.serializer.to_python(value, by_alias=False, round_trip=True, warnings=False)
-    except (TypeError, ValueError):
-        # pydantic cannot dump a set of models. Tagging goes by the value's own fields instead,
-        # and the round trip decides whether that was good enough.
-        return _UNDUMPABLE
-
-
-def _adapter_for(annotation: Any, namespace: Mapping[str, Any] | None) -> TypeAdapter[Any]:
-    # pydantic takes no config for a bare dataclass, but hands down that of a type around it.
-    wrapped = typing.cast(Any, NewType)("Stored", annotation)
-    try:
-        adapter: TypeAdapter[Any] = TypeAdapter(wrapped, config=_CONFIG)
-        if not adapter.pydantic_complete:
-            adapter.rebuild(_types_namespace=namespace or {})
-    except Exception as error:
-        reason = str(error).partition("\n")[0]
-        raise DefinitionError(
-            f"Values of type {annotation!r} cannot be stored: {reason}"
-        ) from error
-    return adapter
+            return False
+        return True
 
 
 def _scalars_in(annotation: Any) -> frozenset[type]:
@@ -197,25 +252,3 @@ def _scalars_in(annotation: Any) -> frozenset[type]:
     members = typing.get_args(annotation) if is_union else (annotation,)
     kinds = [type(None) if member is None else member for member in members]
     return frozenset(scalar for scalar in _SCALARS if any(kind is scalar for kind in kinds))
-
-
-def _misfit(error: ValidationError, plain: Any) -> Misfit:
-    if error.error_count() > _MAX_ERRORS_READ:
-        return Misfit(f"{error.error_count():,} parts of it do not fit the declared type")
-    first = error.errors(include_url=False, include_context=False)[0]
-    reason = shorten(first["msg"], 200)
-    if first["type"] != "missing":
-        reason += f" (got {type(first['input']).__name__})"
-    if error.error_count() > 1:
-        reason += f", and {error.error_count() - 1:,} more"
-    path = []
-    for index, key in enumerate(first["loc"], 1):
-        # A location also names the members of unions, which are no part of the value.
-        if (isinstance(plain, dict) and key in plain) or (
-            isinstance(plain, (list, tuple)) and isinstance(key, int) and 0 <= key < len(plain)
-        ):
-            plain = plain[key]  # type: ignore[index]
-        elif first["type"] != "missing" or index < len(first["loc"]):
-            continue
-        path.append(path_part(key))
-    return Misfit(reason, path)

@@ -9,11 +9,14 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping
+from datetime import datetime, time, timedelta
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel, RootModel
 
+from perdure.values import zones
+from perdure.values.classes import origin_of
 from perdure.values.scalars import WRITERS, are_plain_numbers
 from perdure.values.shapes import Misfit, fields_of, path_part
 from perdure.values.tagged import dumps, tag_measured
@@ -27,7 +30,7 @@ def require_same(given: Any, back: Any, *, lenient: bool) -> None:
     if given is back:
         return
     kind = type(given)
-    if kind is not type(back):
+    if kind is not type(back) and not (lenient and origin_of(kind) is origin_of(type(back))):
         if not lenient:
             raise _changed_type(given, back)
         _require_equivalent(given, back)
@@ -35,7 +38,9 @@ def require_same(given: Any, back: Any, *, lenient: bool) -> None:
         # The written forms tell -0.0 from 0.0 and one time zone from another, and match NaNs.
         if repr(given) != repr(back) if kind is float else writer(given) != writer(back):
             raise _changed_value(given)
-    elif not _compare_parts(given, back, lenient) and (given == back) is not True:
+        if not lenient and kind in (datetime, time):
+            _require_zone_kept(given, back)
+    elif not _compare_parts(given, back, lenient) and not _are_equal(given, back):
         raise _changed_value(given)
 
 
@@ -74,7 +79,7 @@ def _compare_parts(given: Any, back: Any, lenient: bool) -> bool:
     elif isinstance(given, _SETS):
         # Equal members of other types, as 1 and 1.0, may sort differently.
         if not (lenient and given == back):
-            _require_each(range(len(given)), _in_order(given), _in_order(back), lenient)
+            _require_each(range(len(given)), in_order(given), in_order(back), lenient)
     elif (state := _state_of(given)) is not None:
         restored = _state_of(back) or {}
         for name in [*state, *restored]:
@@ -84,6 +89,35 @@ def _compare_parts(given: Any, back: Any, lenient: bool) -> bool:
     else:
         return False
     return True
+
+
+def _are_equal(given: Any, back: Any) -> bool:
+    """For a class that only its annotation's serializer can store. `==` may not be a yes or no."""
+    if callable(getattr(given, "equals", None)):  # a table
+        return bool(given.equals(back))
+    if hasattr(given, "dtype") and hasattr(given, "tolist"):  # an array
+        require_same(given.tolist(), back.tolist(), lenient=False)
+        return bool(given.dtype == back.dtype and given.shape == back.shape)
+    if _is_equal_only_to_itself(type(given)) and (state := getattr(given, "__dict__", None)):
+        require_same(state, vars(back), lenient=False)
+        return True
+    return (given == back) is True
+
+
+def _is_equal_only_to_itself(kind: Any) -> bool:
+    return kind.__eq__ is object.__eq__
+
+
+def _require_zone_kept(given: datetime | time, back: datetime | time) -> None:
+    if isinstance(given, datetime):
+        is_kept = zones.is_kept(given)
+    else:
+        is_kept = (given.tzinfo is None) == (back.tzinfo is None)
+    if not is_kept:
+        raise Misfit(
+            f"the rules of its time zone, a {type(given.tzinfo).__name__}, cannot be stored; "
+            "convert it to a zoneinfo.ZoneInfo or to UTC"
+        )
 
 
 def _is_same_vector(given: Any, back: Any) -> bool:
@@ -108,8 +142,12 @@ def _require_equivalent(given: Any, back: Any) -> None:
         _require_models_kept(given, back)
     elif any(isinstance(given, kin) and isinstance(back, kin) for kin in (Mapping, _SETS)):
         _compare_parts(given, back, lenient=True)
+    elif getattr(given, "shape", None) == () and hasattr(given, "item"):  # as numpy.int64
+        require_same(given.item(), back, lenient=True)
     elif not (_widens(given, back) and given == back):
         raise _changed_type(given, back)
+    elif isinstance(given, datetime):
+        _require_zone_kept(given, back)
 
 
 def _widens(given: object, back: object) -> bool:
@@ -117,7 +155,7 @@ def _widens(given: object, back: object) -> bool:
         return True  # to a float, a Decimal or an IntEnum
     if isinstance(back, Enum):
         return type(given) in _PRIMITIVES
-    return type(back) in _PRIMITIVES and isinstance(given, type(back))
+    return type(back) in (*_PRIMITIVES, datetime, timedelta) and isinstance(given, type(back))
 
 
 def _require_models_kept(given: Any, back: Any) -> None:
@@ -145,7 +183,7 @@ def _state_of(value: object) -> dict[str, Any] | None:
     return fields
 
 
-def _in_order(members: Iterable[object]) -> list[object]:
+def in_order(members: Iterable[object]) -> list[object]:
     return sorted(members, key=lambda member: dumps(tag_measured(member, "the value")))
 
 

@@ -9,6 +9,8 @@
 | `decimal`, `uuid` | The usual text |
 | `date`, `time`, `datetime` | ISO 8601, beside an optional IANA `zone` and `fold` |
 | `timedelta` | Seconds, with up to six decimals |
+
+A `datetime` in another library's zone has `rules` in place of `zone`, which fingerprints leave out.
 """
 
 from __future__ import annotations
@@ -24,6 +26,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from perdure.errors import ValueTooLarge
+from perdure.values.zones import StandIn, stand_in_for
 
 TAG = "$perdure"
 # Other languages read JSON numbers as doubles, which hold every integer up to here.
@@ -34,6 +37,7 @@ _MAX_DECIMAL_BITS = 2000
 # Converting between int and Decimal takes quadratic time, and `1e999999999` is short to send.
 _MAX_DIGITS = 100_000
 _MAX_ZONE_CHARS = 64
+_CLOCK_KEYS = {TAG, "value", "zone", "rules", "fold"}
 _SECONDS = re.compile(r"(-?)([0-9]{1,15})(?:\.([0-9]{1,6}))?")
 # `str(Decimal)` takes the case of its exponent from the caller's context.
 _DECIMALS = Context(capitals=1)
@@ -100,7 +104,9 @@ def _write_float(value: float) -> object:
 
 def _write_clock(kind: str, text: str, value: datetime | time) -> object:
     written = tagged(kind, text)
-    if isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
+    if isinstance(value, datetime) and (rules := stand_in_for(value)):
+        written["rules"] = rules
+    elif isinstance(value.tzinfo, ZoneInfo) and value.tzinfo.key:
         written["zone"] = value.tzinfo.key
     if value.fold:
         written["fold"] = 1
@@ -161,14 +167,15 @@ def read_scalar(written: dict[str, Any]) -> Any:
     value = _READERS[kind](text)
     if len(written) == 2:
         return value
-    if kind not in ("datetime", "time") or written.keys() - {TAG, "value", "zone", "fold"}:
+    if kind not in ("datetime", "time") or written.keys() - _CLOCK_KEYS:
         raise ValueError("unknown keys")
     value = value.replace(fold=written.get("fold", 0))
-    if "zone" not in written:
+    if "zone" not in written and "rules" not in written:
         return value
-    if len(written["zone"]) > _MAX_ZONE_CHARS:
+    make, name = (ZoneInfo, written["zone"]) if "zone" in written else (StandIn, written["rules"])
+    if len(name) > _MAX_ZONE_CHARS:
         raise ValueError("not a time zone")
-    zoned = value.replace(tzinfo=ZoneInfo(written["zone"]))
+    zoned = value.replace(tzinfo=make(name))
     if kind == "time" or value.tzinfo is None or zoned.utcoffset() == value.utcoffset():
         return zoned
     # The zone's rules changed since this was written. The instant is what was promised.

@@ -64,6 +64,12 @@ def path_part(key: object) -> str:
     return f"[<{type(key).__name__}>]"
 
 
+def is_instance(value: object) -> bool:
+    return isinstance(value, BaseModel) or (
+        dataclasses.is_dataclass(value) and not isinstance(value, type)
+    )
+
+
 def fields_of(value: object) -> dict[str, Any] | None:
     """The fields of a model or dataclass instance, and None for anything else."""
     if isinstance(value, BaseModel):

@@ -18,17 +18,33 @@ from typing import Any, NamedTuple
 
 from perdure.errors import DefinitionError, InvalidArguments
 from perdure.values.codec import Codec, codec_for
+from perdure.values.factories import Origin, settle
+from perdure.values.notes import Notes, joined, separated, well_formed
 from perdure.values.scalars import TAG, tagged
 from perdure.values.shapes import Misfit, path_part, shorten
-from perdure.values.tagged import MAX_VALUE_BYTES, Json, check_size, dumps, loads, untag_part
+from perdure.values.tagged import (
+    MAX_VALUE_BYTES,
+    Json,
+    check_size,
+    dumps,
+    loads,
+    split_notes,
+    untag,
+    untag_part,
+    with_notes,
+)
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def fingerprint(data: bytes) -> bytes:
-    """16 bytes that are equal for values which differ only in the order of their dicts."""
-    return hashlib.blake2b(dumps(_canonical(loads(data))), digest_size=16).digest()
+    """16 bytes that are equal for values which differ only in notes, or the order of dicts."""
+    return fingerprint_json(loads(data))
+
+
+def fingerprint_json(json: Json) -> bytes:
+    return hashlib.blake2b(dumps(_canonical(json)), digest_size=16).digest()
 
 
 def _canonical(json: Json) -> Json:
@@ -39,6 +55,8 @@ def _canonical(json: Json) -> Json:
     ordered = {key: _canonical(json[key]) for key in sorted(json)}
     if json.get(TAG) in ("map", "set", "frozenset") and isinstance(json.get("value"), list):
         ordered["value"].sort(key=dumps)
+    elif json.get(TAG) == "datetime":
+        ordered.pop("rules", None)  # fingerprints that are already stored were made without
     return ordered
 
 
@@ -49,41 +67,52 @@ class _Slot(NamedTuple):
     codec: Codec
     what: str
 
-    def write(self, value: Any, checked: bool) -> str:
+    def write(self, value: Any, checked: bool) -> tuple[str, Notes]:
         if self.parameter.kind not in _VARIADIC:
             return self.codec.write_part(value, self.what, checked=checked)
-        texts = self._each(
-            value, lambda member: self.codec.write_part(member, self.what, checked=checked)
+        written = self._each(
+            value, lambda _, member: self.codec.write_part(member, self.what, checked=checked)
         )
-        if isinstance(texts, list):
-            return f"[{','.join(texts)}]"
+        texts = {key: text for key, (text, _) in written.items()}
+        notes = joined({key: notes for key, (_, notes) in written.items()})
+        if self.parameter.kind is Parameter.VAR_POSITIONAL:
+            return f"[{','.join(texts.values())}]", notes
         keys = {key: dumps(key).decode() for key in texts}
         if TAG not in keys and all(text.startswith('"') for text in keys.values()):
-            return "{" + ",".join(f"{keys[key]}:{text}" for key, text in texts.items()) + "}"
+            return "{" + ",".join(f"{keys[key]}:{text}" for key, text in texts.items()) + "}", notes
         pairs = ",".join(f"[{keys[key]},{text}]" for key, text in texts.items())
-        return dumps(tagged("map", [])).decode().replace("[]", f"[{pairs}]")
+        return dumps(tagged("map", [])).decode().replace("[]", f"[{pairs}]"), notes
 
-    def read(self, json: Json) -> Any:
+    def read(self, json: Json, notes: Notes, is_from_outside: bool) -> Any:
         if self.parameter.kind not in _VARIADIC:
-            return self.codec.read_part(json)
+            return self.codec.read_part(json, notes, is_from_outside=is_from_outside)
         members = untag_part(json)
         if self.parameter.kind is Parameter.VAR_POSITIONAL:
             if not isinstance(members, (list, tuple)):
                 raise Misfit("it should be a list")
         elif not isinstance(members, dict) or not all(isinstance(key, str) for key in members):
             raise Misfit("it should be an object")
-        return self._each(members, self.codec.validate_part)
+        with well_formed():
+            inner = dict(
+                separated(notes, members if isinstance(members, dict) else range(len(members)))
+            )
+        built = self._each(
+            members,
+            lambda key, member: self.codec.build_part(
+                member, inner.get(key, {}), is_from_outside=is_from_outside
+            ),
+        )
+        return built if isinstance(members, dict) else list(built.values())
 
     @staticmethod
-    def _each(members: Any, convert: Callable[[Any], Any]) -> list[Any] | dict[str, Any]:
-        named = isinstance(members, dict)
+    def _each(members: Any, convert: Callable[[Any, Any], Any]) -> dict[Any, Any]:
         converted: dict[Any, Any] = {}
-        for key, member in members.items() if named else enumerate(members):
+        for key, member in members.items() if isinstance(members, dict) else enumerate(members):
             try:
-                converted[key] = convert(member)
+                converted[key] = convert(key, member)
             except Misfit as misfit:
                 raise misfit.under(path_part(key)) from None
-        return converted if named else list(converted.values())
+        return converted
 
 
 class Signature:
@@ -127,7 +156,7 @@ class Signature:
         return self._encode(args, kwargs, checked=True)
 
     def encode_unchecked(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
-        """The bytes of `encode`, without proving that they come back equal."""
+        """For a call that was encoded before: nothing is proved, and no validator can refuse it."""
         return self._encode(args, kwargs, checked=False)
 
     def from_wire(self, positional: list[Json], named: dict[str, Json]) -> bytes:
@@ -135,7 +164,7 @@ class Signature:
         kinds = {slot.parameter.kind for slot in self._slots.values()}
         if not positional and Parameter.VAR_KEYWORD not in kinds:
             # A caller that has only names can still reach positional-only parameters and *args.
-            return self.encode(*self._call(named))
+            return self.encode(*self._call(self._read(named, {}, is_from_outside=True)))
         given: dict[str, Json] = {}
         for slot, value in self._bind(positional, named):
             name = slot.parameter.name
@@ -145,13 +174,31 @@ class Signature:
                 given[name] = list(value)
             else:
                 given[name] = value
-        return self.encode(*self._call(given))
+        return self.encode(*self._call(self._read(given, {}, is_from_outside=True)))
 
-    def decode(self, data: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        given = loads(data)
+    def from_stored_form(self, data: bytes) -> bytes:
+        """Validate what `encode` made elsewhere, perhaps with other code, and encode it afresh."""
+        return self.encode(*self._call(self.values(data, is_from_outside=True)))
+
+    def decode(
+        self, data: bytes, origin: Origin | None = None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The stored call. With its `origin`, new fields get the same defaults on every read."""
+        values = self.values(data)
+        if origin is not None and self.has_factories:
+            settle(values, untag(loads(data)), data, origin)
+        return self._call(values)
+
+    def values(self, data: bytes, *, is_from_outside: bool = False) -> dict[str, Any]:
+        """The stored arguments, by parameter name."""
+        given, notes = split_notes(loads(data, notes=True))
         if not isinstance(given, dict):
             raise self._unfit("they should be an object")
-        return self._call(given)
+        return self._read(given, notes, is_from_outside)
+
+    @functools.cached_property
+    def has_factories(self) -> bool:
+        return any(slot.codec.has_factories for slot in self._slots.values())
 
     @functools.cached_property
     def _slots(self) -> dict[str, _Slot]:
@@ -177,13 +224,16 @@ class Signature:
             ) from error
 
     def _encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], checked: bool) -> bytes:
-        texts = []
+        texts, notes = [], {}
         for slot, value in self._bind(args, kwargs):
             try:
-                texts.append(f'"{slot.parameter.name}":{slot.write(value, checked)}')
+                text, noted = slot.write(value, checked)
             except Misfit as misfit:
                 raise InvalidArguments(misfit.explain(slot.what)) from None
-        data = f"{{{','.join(texts)}}}".encode()
+            texts.append(f'"{slot.parameter.name}":{text}')
+            if noted:
+                notes[slot.parameter.name] = noted
+        data = with_notes(f"{{{','.join(texts)}}}", notes).encode()
         check_size(len(data), MAX_VALUE_BYTES, f"the input of {self._name}")
         return data
 
@@ -195,11 +245,21 @@ class Signature:
             raise self._unfit(shorten(str(error), 200)) from None
         return [(self._slots[name], value) for name, value in bound.arguments.items()]
 
-    def _call(self, given: dict[str, Json]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The validated call for arguments by parameter name."""
+    def _read(self, given: dict[str, Json], notes: Notes, is_from_outside: bool) -> dict[str, Any]:
         for name in given:
             if name not in self._slots:
                 raise self._unfit(f"got an unexpected argument {shorten(str(name), 40)!r}")
+        values = {}
+        for name, json in given.items():
+            slot = self._slots[name]
+            try:
+                values[name] = slot.read(json, notes.get(name, {}), is_from_outside)
+            except Misfit as misfit:
+                raise InvalidArguments(misfit.explain(slot.what)) from None
+        return values
+
+    def _call(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call that has these values, by parameter name."""
         args: list[Any] = []
         kwargs: dict[str, Any] = {}
         skipped: list[Any] = []
@@ -211,10 +271,7 @@ class Signature:
                 if kind in _POSITIONAL:
                     skipped.append(default)
                 continue
-            try:
-                value = slot.read(given[name])
-            except Misfit as misfit:
-                raise InvalidArguments(misfit.explain(slot.what)) from None
+            value = given[name]
             if kind is Parameter.VAR_KEYWORD:
                 if repeated := [key for key in value if self._takes_keyword(key)]:
                     raise self._unfit(f"multiple values for argument {repeated[0]!r}")

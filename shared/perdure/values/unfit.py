@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import reprlib
 from typing import Any
 
+from pydantic_core import SchemaSerializer, core_schema
+
 from perdure.errors import PerdureError
-from perdure.values.codec import Codec
+from perdure.values.codec import Codec, codec_for
+from perdure.values.instances import OWN_TYPES
 from perdure.values.packing import compress, expand
-from perdure.values.shapes import shorten
+from perdure.values.shapes import Misfit, check_shape, shorten
 from perdure.values.tagged import dumps, loads, tag, untag
 
 # An exception's attributes are stored with it.
 _ATTRIBUTE = "kept_result"
 _SHOWN_CHARS = 500
+_ANY = SchemaSerializer(core_schema.any_schema())
 
 
 def encode_result(codec: Codec, value: Any, what: str) -> bytes:
@@ -20,17 +26,35 @@ def encode_result(codec: Codec, value: Any, what: str) -> bytes:
     try:
         return codec.encode(value, what)
     except PerdureError as error:
-        try:
-            data = dumps(tag(value, what))
-        except PerdureError:
-            raise error from None
-        shown = shorten(data.decode(), _SHOWN_CHARS)
-        error.args = (
-            f"{error} The result is kept: correct the annotation and resume, and the step will "
-            f"not run again. It returned {shown}",
-        )
-        setattr(error, _ATTRIBUTE, compress(data))
+        if (data := _by_own_types(value, what)) is None:
+            shown = f"It cannot be kept either. It is {shorten(reprlib.repr(value), _SHOWN_CHARS)}"
+        else:
+            setattr(error, _ATTRIBUTE, compress(data))
+            shown = (
+                "It is kept: correct the annotation and resume, and the step will not run again. "
+                f"It is {shorten(dumps(loads(data)).decode(), _SHOWN_CHARS)}"
+            )
+        error.args = (f"{error} {shown}",)
         raise
+
+
+def _by_own_types(value: Any, what: str) -> bytes | None:
+    with contextlib.suppress(PerdureError):
+        return codec_for(OWN_TYPES).encode(value, what)
+    # Short of that, as plain data: an enum's value, a path's text, an array's numbers.
+    with contextlib.suppress(ValueError, TypeError, Misfit):
+        check_shape(value, what)
+        plain = _ANY.to_python(value, fallback=_as_data, warnings=False)
+        return dumps(tag(plain, what))
+    return None
+
+
+def _as_data(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # an array, or one of its numbers
+        return value.tolist()
+    if hasattr(value, "columns") and hasattr(value, "to_dict"):  # a table
+        return value.to_dict()
+    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
 
 
 def kept_result(error: bytes) -> bytes | None:

@@ -34,7 +34,7 @@ def arguments(
     """`args` is positional or by name. `bound_args` is the stored form, from Python's client."""
     signature, what = definition.signature, f"The arguments of {definition.name}"
     if bound_args is not None:
-        return signature.encode(*signature.decode(inbound(bound_args, what)))
+        return signature.from_stored_form(inbound(bound_args, what))
     inbound([args, kwargs], what)
     if isinstance(args, dict):
         return signature.from_wire([], {**args, **(kwargs or {})})
