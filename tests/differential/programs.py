@@ -65,6 +65,11 @@ class Program:
         return not any(part.anonymous or part.memo in FRESH for part in self.parts)
 
     @property
+    def hides_its_loop(self):
+        """Without the source, a branch that only a later item takes could be after the loop."""
+        return self.shape == "loop" and not self.has_source
+
+    @property
     def complication(self):
         if self.compensation:
             return "compensation"
@@ -81,6 +86,8 @@ class Program:
             return f"scoped, {self.complication}" if self.complication else "scoped"
         if self.complication:
             return self.complication
+        if self.hides_its_loop:
+            return "loop, with no source to read"
         return f"{self.shape}, {'plain' if self.plain else 'with times, ids or anonymous calls'}"
 
     @property
@@ -90,7 +97,7 @@ class Program:
             return True
         if self.scoped or self.shape == "chain":
             return False
-        return not self.plain or self.shape in ("queue", "semaphore")
+        return not self.plain or self.hides_its_loop or self.shape in ("queue", "semaphore")
 
 
 def generate(seed):

@@ -46,17 +46,15 @@ def _run(seeds, jobs):
         program = report.program
         for kind in (program.kind + " *" * (not program.may_ask), "all"):
             kinds[kind].update(run=1, ask=bool(report.questions), wrong=bool(report.rule))
-            kinds[kind].update(rerun=report.had_to_rerun)
         if report.rule:
             rules[report.rule] += 1
             first_line = report.violation.splitlines()[0]
             print(f"FAILED seed {program.seed} ({program.kind}): {first_line:.200}", flush=True)
-    print(f"\n{'Kind of program':48}{'Run':>6}{'Ask':>6}{'Share':>7}{'Rerun':>7}{'Wrong':>7}")
+    print(f"\n{'Kind of program':48}{'Run':>6}{'Ask':>6}{'Share':>7}{'Wrong':>7}")
     for kind in sorted(kinds, key=lambda kind: (kind == "all", kind)):
-        run, ask, rerun, wrong = (kinds[kind][each] for each in ("run", "ask", "rerun", "wrong"))
-        print(f"{kind:48}{run:6,}{ask:6,}{ask / run:7.0%}{rerun:7,}{wrong:7,}")
-    print("* A question counts as wrong.")
-    print("Rerun: the operator paid again for a sound step, since `keep` was no safe answer.\n")
+        run, ask, wrong = (kinds[kind][column] for column in ("run", "ask", "wrong"))
+        print(f"{kind:48}{run:6,}{ask:6,}{ask / run:7.0%}{wrong:7,}")
+    print("* A question counts as wrong.\n")
     for rule, count in rules.most_common():
         print(f"{count:6,}  {rule}")
     skipped = len(seeds) - kinds["all"]["run"]

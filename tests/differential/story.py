@@ -1,8 +1,6 @@
 """One program's story on the real engine: it fails, and an operator resumes it until it ends."""
 
-import json
 import random
-import re
 from dataclasses import dataclass, field, replace
 
 from perdure import App, Context, ResumeUnsafe
@@ -14,7 +12,6 @@ from tests.differential.world import (
     ITEM_STEPS,
     STEPS,
     World,
-    purpose_of,
 )
 
 # The first release has no scopes and takes no answers, so there a story ends at its first question.
@@ -31,24 +28,12 @@ class Report:
     story: list[str] = field(default_factory=list)
     resumes: int = 0
     questions: int = 0
-    had_to_rerun: bool = False  # a step that should stand, since `keep` was no safe answer
     rule: str = ""  # the one that was broken
     violation: str = ""
 
 
 def can_run(program):
     return TAKES_ANSWERS or not (program.scoped or program.ending == "count")
-
-
-def _is_the_same_call(question, step):
-    """Read, as an operator would, which call the step would go to if it were kept."""
-    asked = re.search(r"now asks for .*? with arguments (.*), which", question.why)
-    if asked is None:
-        return True
-    if step.name in (*ANONYMOUS_STEPS, "approval"):
-        return False
-    now, then = json.loads(asked[1]).values(), (step.args or {}).values()
-    return purpose_of(" ".join(now).split()) == purpose_of(" ".join(then).split())
 
 
 class Story:
@@ -220,10 +205,6 @@ class Story:
         if rerun == "failed":
             rerun = [number for number, step in steps.items() if step.state == "failed"]
         keep, rerun = set(keep), set(rerun)
-        if not all(_is_the_same_call(each, steps[each.step]) for each in question.questions):
-            # `keep` would give the steps to the wrong calls, or to calls that cannot be told apart.
-            rerun |= set(question.steps)
-            self.report.had_to_rerun |= any(self._stands(steps[each]) for each in question.steps)
         for number in question.steps:
             step = steps[number]
             (keep if self._stands(step) else rerun).add(number)

@@ -23,15 +23,11 @@ class Call:
 
     @property
     def purpose(self):
-        return (self.function, *purpose_of(self.words))
+        """What it is for: the function and the arguments, but for memos, receipts and ids."""
+        return (self.function, *(word for word in self.words if word.isalnum()))
 
     def __str__(self):
         return f"{self.function}({', '.join(self.words)}) -> {self.receipt or 'fails'}"
-
-
-def purpose_of(words):
-    """The arguments that say what a call is for: all but memos, receipts and ids."""
-    return tuple(word for word in words if word.isalnum())
 
 
 def is_unique(word):
