@@ -159,7 +159,9 @@ class Codec:
         json = tag_measured(plain, what)
         if declared.layout is not None:
             with contextlib.suppress(Misfit):
-                require_same(fitted, declared.validate(untag_part(json), "bare"), lenient=False)
+                back = declared.validate(untag_part(json), "bare")
+                require_same(fitted, back, lenient=False)
+                noting.require_attributes(fitted, back)
                 return plain, notes | {"bare": declared.layout}
         require_same(fitted, declared.validate(untag_part(json), "eager"), lenient=False)
         return plain, notes

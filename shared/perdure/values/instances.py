@@ -89,6 +89,7 @@ class Instances:
             plain = plain["root"]
         back = self._build_one(untag_part(tag_measured(plain, what)), notes)
         require_same(value, back, lenient=True)
+        noting.require_attributes(value, back)
         return plain, notes
 
     def _flatten_field(self, kind: Any, name: str, value: Any, what: str) -> tuple[Any, Notes]:
@@ -134,15 +135,15 @@ class Instances:
 
     def _ways(self, kind: Any, name: str) -> dict[str, Any]:
         """The annotations that may store a field, in the order to try them."""
-        if not issubclass(kind, BaseModel):
-            # Nothing has checked a dataclass's fields, so they must fit.
+        if not hasattr(kind, "__pydantic_fields__"):
+            # Nothing has checked a plain dataclass's fields, so they must fit.
             try:
                 hints = typing.get_type_hints(kind, None, self._namespace, include_extras=True)
             except (NameError, TypeError) as error:
                 raise Misfit(f"its annotation cannot be resolved: {error}") from None
             hint = hints.get(name, Any)
             return {"type": OWN_TYPES if hint in (Any, object) else hint}
-        field = kind.model_fields.get(name)
+        field = kind.__pydantic_fields__.get(name)
         if field is None:
             return {"own": OWN_TYPES}
         annotated = {"annotated": field.rebuild_annotation()} if field.metadata else {}

@@ -18,6 +18,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import groupby, repeat
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ from pydantic import BaseModel
 from perdure.errors import PerdureError
 from perdure.values.comparison import in_order
 from perdure.values.scalars import TAG, WRITERS, are_plain_numbers, is_unicode
-from perdure.values.shapes import Misfit, fields_of
+from perdure.values.shapes import Misfit, fields_of, is_instance, path_part
 
 Notes: TypeAlias = dict[str, Any]
 
@@ -58,6 +59,22 @@ def apply(notes: Notes, value: Any) -> None:
         parts = parts_of(value)
         for key, inner in separated(notes, parts):
             apply(inner, parts[key])
+
+
+def require_attributes(given: Any, back: Any) -> None:
+    """Refuse `back` if it lacks something that a validator or `__init__` put beside the fields."""
+    if type(given) in WRITERS:
+        return
+    for name in getattr(given, "__dict__", ()) if is_instance(given) else ():
+        is_cached = isinstance(getattr(type(given), name, None), cached_property)
+        if name not in vars(back) and not is_cached:
+            raise Misfit("it is no field, so it would not come back", [path_part(name)])
+    parts = parts_of(back)
+    for key, part in parts_of(given).items():
+        try:
+            require_attributes(part, parts.get(key, part))
+        except Misfit as misfit:
+            raise misfit.under(path_part(key)) from None
 
 
 def of_model(model: BaseModel) -> Notes:

@@ -79,11 +79,13 @@ def bare(schema: Schema) -> Schema:
 
 
 def layout_if_validated(schema: Schema) -> int | None:
-    """A checksum of the type's field names, if it has validators for `bare` to leave out."""
+    """A checksum of its fields' and validators' names, if `bare` has any to leave out."""
     names: list[str] = []
     is_validated = False
     for node in nodes(schema):
         is_validated |= _is_validator(node) or "now_op" in node
+        if _is_validator(node):
+            names.append(getattr(node["function"]["function"], "__name__", ""))
         if node["type"] in _CLASSES:
             is_validated |= bool(node.get("post_init") or node.get("custom_init"))
             names += getattr(node["cls"], "__private_attributes__", ())

@@ -68,7 +68,7 @@ def _is_read_back(kind: type) -> bool:
 
 def _secret_in(node: Any) -> str | None:
     """A secret is dumped as itself, unless the annotation brings a serializer that reveals it."""
-    kind = node["strict_schema"].get("python_schema", {}).get("cls")
+    kind = node["strict_schema"].get("json_schema", {}).get("function", {}).get("function")
     if "serialization" not in node and hasattr(kind, "get_secret_value"):
-        return str(kind.__name__)
+        return str(getattr(kind, "__name__", kind))
     return None
