@@ -366,3 +366,24 @@ def test_a_sweep_reads_few_blocked_runs_and_a_deploy_wakes_them_all(launch, monk
         runtime.run_until_idle()
         assert all(name == "nap" or name in each.status().error.message for each in handles)
     assert {handle.status().state for handle in handles} == {"completed"}
+
+
+@pytest.mark.parametrize("pool", ["single", "llm"])
+@pytest.mark.parametrize("reads", [1, 2, 3])
+def test_a_pause_that_comes_between_a_workers_reads_lifts_no_limit(
+    do, runtime, client, ran, pool, reads
+):
+    def meddle(call, proceed):
+        reply = proceed()
+        if made_by("step", "Query")(call) and len(seen) < reads:
+            seen.append(call)  # any change makes the worker read the settings again
+            client.configure(pool if len(seen) == reads else "metered", 0)
+        return reply
+
+    seen = []
+    runtime.account.interceptors.append(meddle)
+    handle = client.options(pool=pool).start(do, "a")
+    runtime.run_until_idle()
+    assert not ran
+    client.configure(pool, reset=True)
+    assert (handle.result(timeout=15), ran) == ("a", {"a": 1})

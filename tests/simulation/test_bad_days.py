@@ -6,6 +6,7 @@ import pytest
 
 from perdure.engine import pools
 from perdure.store import patience, sizes
+from tests.simulation import lambdas
 from tests.simulation.bad_days import Day, run_day
 from tests.simulation.checking import passes
 
@@ -27,11 +28,22 @@ def test_a_bad_day_loses_nothing_and_repeats_nothing(account, day):
     passes(run_day, account, day)
 
 
-def test_retries_that_are_counted_do_not_pass(account, monkeypatch):
+@pytest.fixture
+def eight_tries(monkeypatch):
     backoff = patience.backoff
     monkeypatch.setattr(patience, "backoff", lambda *args: islice(backoff(*args), 8))
-    violation = run_day(account, Day("results", 20, storm_at=1)).violation
-    assert "gave up early" in violation
+
+
+def test_a_handler_that_gives_up_after_eight_tries_does_not_pass(account, eight_tries):
+    assert "gave up early" in run_day(account, Day("results", 20, storm_at=1)).violation
+
+
+def test_nor_does_the_loss_that_follows_if_it_gives_up_quietly(account, eight_tries, monkeypatch):
+    monkeypatch.setattr(lambdas, "_judge", lambda *_: None)
+    days = (Day("results", 2, storm_at=millis / 1000) for millis in range(10, 250, 4))
+    violations = " ".join(run_day(account, day).violation or "" for day in days)
+    assert "dropped the result" in violations
+    assert "spent an attempt" in violations
 
 
 def test_transactions_that_are_bounded_only_in_items_do_not_pass(account, monkeypatch):

@@ -56,9 +56,8 @@ class _View:
 def scopes_of(engine: Engine, pool: str, limit_key: str | None) -> list[str]:
     """The limiters that such a step must pass, in order."""
     keys = {LIMIT_PER_KEY: limit_key, LIMIT_ALL: "-", LIMIT_RATE: "-"}
-    return [
-        _scope(pool, kind, key) for kind, key in keys.items() if key and _limit(engine, pool, kind)
-    ]
+    limited = (kind for kind in keys if _limit(engine, pool, kind) is not None)  # 0 is a pause
+    return [_scope(pool, kind, key) for kind in limited if (key := keys[kind])]
 
 
 def may_apply(engine: Engine, pool: str) -> bool:
