@@ -104,14 +104,16 @@ def _condition(shape: Shape[Any], name: str, wanted: Any) -> Condition:
     elif isinstance(wanted, set | frozenset):
         condition, allows_default = attribute.is_in(*sorted(wanted)), default in wanted
     else:
-        condition, allows_default = attribute == wanted, default == wanted
+        condition, allows_default = attribute == shape.serialize(name, wanted), default == wanted
     return condition | attribute.does_not_exist() if allows_default else condition
 
 
 def _actions(shape: Shape[Any], changes: Fields, additions: Mapping[str, int]) -> list[Action]:
     attributes = shape.attributes
     actions: list[Action] = [
-        attributes[name].set(value) if shape.stored(name, value) else attributes[name].remove()
+        attributes[name].set(shape.serialize(name, value))
+        if shape.stored(name, value)
+        else attributes[name].remove()
         for name, value in changes.items()
     ]
     return actions + [attributes[name].add(amount) for name, amount in additions.items()]
