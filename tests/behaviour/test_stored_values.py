@@ -332,3 +332,27 @@ def test_a_mutation_whose_result_does_not_fit_runs_again(launch, ran):
     runtime.deploy(counter(float))
     runtime.client.resume(handle.id)
     assert (handle.result(), ran) == (1.5, {"count": 2})
+
+
+def test_a_replay_compares_all_arguments_but_the_unstable_ones(launch):
+    def mailer(subject, patch):
+        app = App()
+
+        @app.action(unstable_args=["patch"])
+        def mail(subject: str, patch: Patch) -> None: ...
+
+        @app.workflow
+        async def notify(ctx) -> None:
+            await ctx.run(mail, subject, patch)
+            await ctx.sleep(HOUR)
+
+        return app
+
+    runtime = launch(mailer("Hi", Patch(name="a")))
+    for subject, state in [("Hi", "completed"), ("Bye", "blocked")]:
+        runtime.deploy(mailer("Hi", Patch(name="a")))
+        handle = runtime.client.start("notify")
+        runtime.run_until_idle()
+        runtime.deploy(mailer(subject, Patch(email="b")))
+        runtime.advance(2 * HOUR)
+        assert handle.status().state == state

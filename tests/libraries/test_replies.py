@@ -17,6 +17,7 @@ from pydantic_ai.models.test import TestModel
 
 from perdure import App, InvalidArguments
 from perdure.testing import LocalRuntime
+from tests.behaviour.looking import failure
 from tests.libraries.fresh_process import carry_on
 from tests.libraries.provider import API_KEY, chat_completion, message
 
@@ -248,3 +249,26 @@ def test_pydantic_ai_messages_carry_a_conversation_on(launch):
     assert repr(launch(app).client.start(talk).result()) == made[1]
     assert seen == ["[]", made[0]]
     assert "Place(city=" in made[0]
+
+
+def test_a_reply_under_the_wrong_annotation_is_not_paid_for_again(launch, provider):
+    made = []
+
+    def declared(annotation):
+        app = App()
+
+        @app.action
+        def ask() -> annotation:
+            made.append(portrait(reply := parse()))
+            return reply
+
+        return app
+
+    provider.answer(chat_completion(PARIS, finish_reason="eos"))
+    runtime = launch(declared(Place))
+    handle = runtime.client.start("ask")
+    assert "It is kept:" in failure(handle).message
+    runtime.deploy(declared(ParsedChatCompletion[Place]))
+    runtime.client.resume(handle.id)
+    assert [portrait(runtime.client.handle(handle.id).result())] == made
+    assert len(provider.requests) == 1
