@@ -19,11 +19,16 @@ SEEDS_PER_RUNTIME = 50
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def run_seeds(seeds, story=Story):
+def run_seeds(seeds):
     programs, reports = [program for program in map(generate, seeds) if can_run(program)], []
-    for cold in {program.cold for program in programs}:
-        with LocalRuntime(App(), cold=cold, start=START, seed=0) as runtime:
-            reports += [story(runtime, each).run() for each in programs if each.cold == cold]
+    for cold in (False, True):
+        waiting = [program for program in programs if program.cold == cold]
+        while waiting:
+            with LocalRuntime(App(), cold=cold, start=START, seed=0) as runtime:
+                while waiting:
+                    reports.append(Story(runtime, waiting.pop(0)).run())
+                    if reports[-1].violation:
+                        break  # what it has left behind must not disturb the next program
     return sorted(reports, key=lambda report: report.program.seed)
 
 

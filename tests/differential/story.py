@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field, replace
 
-from perdure import App, Context, ResumeUnsafe
+from perdure import App, Context, PerdureError, ResumeUnsafe
 from tests.differential import programs, reference, source
 from tests.differential.oracle import Oracle, Violation
 from tests.differential.world import (
@@ -56,11 +56,10 @@ class Story:
     def run(self):
         try:
             self._run()
-        except Violation as violation:
-            self.report.rule, self.report.violation = violation.rule, str(violation)
-            self.say(f"VIOLATION {violation}")
-            self.client.cleanup(self.id, force=True)
-            self.runtime.purge_queues()
+        except (Violation, PerdureError) as error:
+            self.report.rule = error.rule if isinstance(error, Violation) else "an operation failed"
+            self.report.violation = str(error)
+            self.say(f"VIOLATION {error}")
         source.unload(self.program)
         return self.report
 
