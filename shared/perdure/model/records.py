@@ -114,7 +114,7 @@ class Workflow(NamedTuple):
     parent_id: str | None = None
     parent_run: str | None = None
     parent_step: int = 0
-    resumed_at: int | None = None  # how much of the order log its latest resume kept
+    resumed_at: int | None = None  # outcomes past which random values may be another call's
     hook_of: str | None = None  # set on the hidden workflow that runs another's on_complete
 
     @property
@@ -165,6 +165,7 @@ class Step(NamedTuple):
     scope_index: int = 0  # which call of that scope it is
     times: tuple[int, ...] = ()  # what `ctx.now()` gave in that scope, before the call
     salt: tuple[int, ...] = ()  # set if the random values before the call were new to a resume
+    reseeds: int = 0  # from its outcome on, its scopes' random values are salted with this
     evidence: str | None = None  # an `Evidence`
     is_rerun: bool = False  # a resume has reset it, and the code has yet to reopen it
     digest: bytes | None = None  # of arguments too long to compare as stored

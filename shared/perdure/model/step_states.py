@@ -231,6 +231,11 @@ def supply_result(step: Step, result: Payload, now: Millis) -> Step:
     return step._replace(state=StepState.COMPLETED, completed_at=now, **outcome)
 
 
+def rerun(step: Step) -> Step:
+    """Reset by a rewind. Until it is reopened, today's code may give it other arguments."""
+    return reset(step)._replace(not_before=0, is_rerun=True)
+
+
 def reset(step: Step) -> Step:
     """As if it had never been attempted. Its idempotency key stays the same."""
     if step.finished:

@@ -29,6 +29,7 @@ _RESUME_FIELDS = (
     "scope_index",
     "times",
     "salt",
+    "reseeds",
     "evidence",
     "is_rerun",
     "started_at",
@@ -37,7 +38,17 @@ _RESUME_FIELDS = (
     "echo_rank",
     "echo_at",
 )
-_STEP_FIELDS = ("number", "ordinal", "position", "kind", "name", "state", "attempts", "accepted")
+_STEP_FIELDS = (
+    "number",
+    "ordinal",
+    "position",
+    "kind",
+    "name",
+    "state",
+    "attempts",
+    "accepted",
+    "completed_at",
+)
 _VALUE_FIELDS = ("args", "result", "error")
 
 

@@ -9,7 +9,6 @@ from perdure.model.records import Payload, Step
 from perdure.replay import argument_keys as keys
 from perdure.replay.commands import Call
 from perdure.sdk.app import Definition
-from perdure.values.signature import fingerprint
 from perdure.values.tagged import dumps
 
 # Arguments up to this size are stored as they are, and need no digest.
@@ -60,11 +59,6 @@ class Arguments:
     def prints(self, call: Call) -> list[bytes]:
         """The call's fingerprints and, in a fork, those it would have with each ancestor's ids."""
         return [key for form in self._forms(call) for key in keys.with_and_without_notes(form)]
-
-    def todays_print(self, step: Step, call: Call, args: bytes | None = None) -> bytes | None:
-        """The step's fingerprint under the deployed code, whose models may have gained fields."""
-        today = call.definition and keys.today(args or self.load(step.args), call.definition)
-        return fingerprint(today) if today else None
 
     def _forms(self, call: Call) -> list[bytes]:
         forms = {call.args: None}

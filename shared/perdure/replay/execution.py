@@ -52,6 +52,7 @@ class Execution:
         self._issuer = Issuer(app, self._runner, workflow, run_input, log, rehearse)
         self._workflow = workflow
         self._input = run_input
+        self._seed: str = json.loads(run_input.seeds)[0][1]  # which a fork and an export keep
         self._began_at: Millis = 0
         self._known_calls = 0
         self._seen: list[tuple[Step | None, Millis]] = []  # while a rehearsal may need them
@@ -228,9 +229,7 @@ class Execution:
         try:
             if definition.kind is StepKind.WORKFLOW:
                 try:
-                    origin = Origin(
-                        json.loads(self._input.seeds)[0][1], to_datetime(runner.loop.now)
-                    )
+                    origin = Origin(self._seed, to_datetime(runner.loop.now))
                     args, kwargs = definition.signature.decode(data, origin)
                 except InvalidArguments as error:
                     runner.block(f"its stored arguments no longer fit. {error}")
@@ -255,11 +254,13 @@ class Execution:
         call = self._issuer.close(step.number)
         if step.accepted and call.event_type is not None:  # its validators have had their say
             call.decode = call.event_type.decode
+        if step.reseeds:
+            self._issuer.sources.reseed(step.scope, step.reseeds)
         self._advance(step.number, at)
         self._values_weight += weights.of_value(data)
         runner.deadline.pause()  # a large value takes its time, through no fault of the code
         try:
-            outcome = outcomes.decode(call, step, data)
+            outcome = outcomes.decode(call, step, data, self._seed)
         except InvalidValue as error:
             runner.diverge(step, f"can no longer read its result ({error})")
             return

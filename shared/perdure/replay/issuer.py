@@ -24,6 +24,7 @@ from perdure.replay.commands import NO_OPTIONS, NO_WAIT, Call, Options, Wait, re
 from perdure.replay.endings import Blocked, Halt
 from perdure.replay.journal import Journal
 from perdure.replay.randomness import Stream
+from perdure.replay.reuse.kept import Line, line_of
 from perdure.replay.reuse.rehearsal import Rehearse
 from perdure.replay.reuse.reuser import Reuser
 from perdure.replay.reuse.trail import Stack, Trail, current_trail, own_stack
@@ -48,7 +49,9 @@ class Sighting(NamedTuple):
     """Where the code made a call, and which exception it was handling."""
 
     stack: Stack
+    line: Line
     item: int
+    has_new_args: bool
     handling: BaseException | None
 
 
@@ -219,7 +222,7 @@ class Issuer:
             call.site, call.origin = self.runner.loop.site(), trail.origin
         if step is None and kept and self.reuser is not None:
             step = self._reuse(self.reuser, call, trail)
-        if step is not None and step.takes_new_args:
+        if step is not None and step.is_rerun:
             call.has_new_args = not self.journal.has_same_args(step, call)
         self.journal.assign(call, step)
         if not call.is_patch:
@@ -227,7 +230,9 @@ class Issuer:
         if trail.stack is not None:
             handling = sys.exception() or trail.handling
             stack = trail.stack + own_stack(self.position)
-            self.sightings[call.number] = Sighting(stack, call.options.item, handling)
+            self.sightings[call.number] = Sighting(
+                stack, line_of(call), call.options.item, call.has_new_args, handling
+            )
         self.sources.called(call)
         self._open[call.number] = self._changed[call.number] = call
         self.call_count += 1
@@ -242,18 +247,18 @@ class Issuer:
         return found
 
     def _salt(self, stream: Stream) -> Salt | None:
-        """For a draw that no recorded call follows. None leaves the choice to a later draw."""
+        """For an unscoped draw that no recorded call follows. None leaves it to a later draw."""
         if self.reuser is None:
             assert self.rehearsing is not None
             return self.rehearsing.salt if self.journal.cursor <= self.journal.issued else ()
         is_old = self.reuser.cut is None or self.position <= self.reuser.cut
         if is_old or stream.salted_in == self._generation:
             return None
-        trail, scope = self._trail(), self.sources.scope
+        trail = self._trail()
         # A rehearsal takes this salt, which is how the kept step's own draws were made.
         earlier = self.reuser.salt_at(trail)
         self.sources.salt = old = (earlier[0], self.position) if earlier else ()
-        if self.reuser.leads_to_kept_step(trail, scope.path, scope.calls):
+        if self.reuser.leads_to_kept_step(trail):
             return old
         return self._generation, self.position
 

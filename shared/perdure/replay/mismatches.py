@@ -14,6 +14,7 @@ from perdure.replay.commands import Call
 from perdure.replay.endings import Ending, Failed
 from perdure.sdk.app import Definition
 from perdure.values import failures
+from perdure.values.tagged import dumps, loads
 
 WAY_OUT = (
     "Deploy the earlier code, guard the change with ctx.patched(), or restart the workflow from "
@@ -25,7 +26,10 @@ def reason(step: Step, workflow: Definition | None, instead: str | Call, way_out
     """What was recorded, what the code did instead and where, and the way out."""
     where = None
     if isinstance(instead, Call):
+        is_subtle = step.digest is None and _plain(step.args[1:]) == _plain(instead.args)
+        is_subtle = is_subtle and step.name == instead.name
         where, instead = _calling_line(), f"asked for {_describe_call(instead)}"
+        instead += ", which differ in a class or in which fields are set" if is_subtle else ""
     if where is None and workflow is not None:
         code = workflow.function.__code__
         where = f"{workflow.name} at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
@@ -56,14 +60,20 @@ def instead(ending: Ending | None) -> str:
 
 
 def _describe_step(step: Step) -> str:
-    shown = step.args[1:].decode() if step.digest is None else "(long)"
+    shown = _plain(step.args[1:]).decode() if step.digest is None else "(long)"
     return f'the {step.kind} "{step.name}" with arguments {shown}'
 
 
 def _describe_call(call: Call) -> str:
-    shown = call.args[:SHORT_ARGS].decode(errors="replace")
-    more = "..." if len(call.args) > SHORT_ARGS else ""
+    args = _plain(call.args)
+    shown = args[:SHORT_ARGS].decode(errors="replace")
+    more = "..." if len(args) > SHORT_ARGS else ""
     return f'the {call.kind} "{call.name or call.wait.event_id}" with arguments {shown}{more}'
+
+
+def _plain(args: bytes) -> bytes:
+    """Without the notes on which fields are set, and on classes."""
+    return dumps(loads(args))
 
 
 def _is_library(frame: FrameType) -> bool:

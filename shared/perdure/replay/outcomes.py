@@ -28,7 +28,7 @@ def read(step: Step, load: Load) -> bytes:
     return load(payload or b"jnull")
 
 
-def decode(call: Call, step: Step, data: bytes) -> object:
+def decode(call: Call, step: Step, data: bytes, seed: str) -> object:
     """A value, or `Raised`. Raises `InvalidValue` if the code can no longer read a result."""
     if step.state == StepState.FAILED:
         facts = {"number": step.number, "attempts": step.attempts}
@@ -42,6 +42,6 @@ def decode(call: Call, step: Step, data: bytes) -> object:
     if call.kind is StepKind.EVENT or (
         call.definition is not None and call.definition.signature.result.has_factories
     ):
-        origin = Origin(step.idempotency_key, to_datetime(step.completed_at or step.created_at))
+        origin = Origin(f"{seed} {step.number}", to_datetime(step.completed_at or step.created_at))
         settle(value, untag(loads(data)), data, origin)
     return value

@@ -88,7 +88,20 @@ def for_restart(journal: Snapshot, first: int | None) -> Plan:
     cut, issued = cut_before(journal, () if is_acted_on else [CANCEL], drop)
     if cancels and cancels[0] >= cut:  # its clean-up must run again if it is needed again
         drop.update(handlers(journal, {CANCEL}))
-    return new_plan(journal, cut, issued, drop, {CANCEL})
+    return new_plan(journal, cut, issued, drop, {CANCEL}, new_ids_from=_shift(journal, cut))
+
+
+def _shift(journal: Snapshot, cut: int) -> int | None:
+    """Random values repeat, but not past the point where they could go to other calls.
+
+    That is a failure that is dropped with steps after it, or anywhere once a resume has kept some.
+    """
+    if journal.workflow.resumed_at is not None:
+        return cut - 1
+    last_call = max((step.position for step in calls_of(journal)), default=0)
+    outcomes = enumerate(journal.entries[cut:last_call], cut)
+    failed = (at for at, (n, _) in outcomes if n != CANCEL and journal.steps[n].error is not None)
+    return next(failed, None)
 
 
 def first_to_drop(journal: Snapshot, from_step: int | str | None) -> int | None:

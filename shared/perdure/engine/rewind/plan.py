@@ -40,6 +40,8 @@ class Plan:
     evidence: list[tuple[int, str]] = field(default_factory=list)
     again: list[int] = field(default_factory=list)  # completed, and to be run under a new key
     results: list[tuple[int, str]] = field(default_factory=list)  # given in place of failures
+    reseeds: list[int] = field(default_factory=list)  # see `Step.reseeds`
+    new_ids_from: int | None = None  # random values past this many outcomes must be new
     generation: int = 0
     at: Millis = 0
 
@@ -65,13 +67,15 @@ class Plan:
             is_unseen_failure and (self.reruns_failures or may_have_been_stopped)
         ):
             born = self.generation if number in look_up["again"] else step.born
-            step = step_states.reset(step)._replace(not_before=0, is_rerun=True, born=born)
+            step = step_states.rerun(step)._replace(born=born)
         elif number in look_up["echoes"]:
             step = step_states.redeliver(step, *look_up["echoes"][number])
         if step.ordinal is None or step.ordinal >= self.issued:
             step = step_states.make_reusable(step, self.cut)
         if number in look_up["evidence"] and step.evidence != Evidence.ANY_ARGS:
             step = step._replace(evidence=look_up["evidence"][number])
+        if number in look_up["reseeds"]:
+            step = step._replace(reseeds=self.generation)
         if number in look_up["moves"]:
             step = step.placed(*look_up["moves"][number])
         if self.force and step.kind == StepKind.WORKFLOW and not step.finished:
@@ -82,7 +86,10 @@ class Plan:
     def _look_up(self) -> dict[str, Any]:
         """Each list, as a set or a dict by step number."""
         return {
-            **{name: set(getattr(self, name)) for name in ("drop", "fatal", "received", "again")},
+            **{
+                name: set(getattr(self, name))
+                for name in ("drop", "fatal", "received", "again", "reseeds")
+            },
             "results": dict(self.results),
             "evidence": dict(self.evidence),
             "moves": {number: place for number, *place in self.moves},
@@ -176,7 +183,7 @@ def rewind_of(journal: Snapshot, plan: Plan, now: Millis) -> Update:
         issued=plan.issued,
         frontier=workflow.frontier or plan.cut < workflow.logged or plan.issued < workflow.issued,
         logged=plan.cut,
-        resumed_at=plan.cut if plan.reruns_failures else None,
+        resumed_at=workflow.resumed_at if plan.new_ids_from is None else plan.new_ids_from,
         tail=pack_entries(journal.entries[plan.cut - plan.cut % PAGE_ENTRIES : plan.cut]),
     )
 
