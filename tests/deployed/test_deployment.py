@@ -71,6 +71,8 @@ def test_a_failed_workflow_resumes_without_paying_for_its_draft_again(world):
 
 
 def test_the_smoke_test_passes_and_leaves_nothing():
+    # ministack starts a process for each slot, and 25 of them take over a minute.
+    Client.connect("Support").configure(max_parallelism=3)
     done = smoke("Support")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert [line.split()[0] for line in done.stdout.splitlines()] == ["ok"] * 6
