@@ -184,6 +184,20 @@ def test_result_says_so_if_its_polls_fail_until_the_timeout(do, runtime):
         Client(transport, app=runtime.app).start(do, "a").result(timeout=0)
 
 
+def test_result_does_not_wait_for_credentials_that_have_expired(do, runtime):
+    polls = []
+
+    def transport(request):
+        if request["op"] == "start":
+            return runtime.invoke(request)
+        polls.append(request)
+        raise Unavailable("The token has expired.") from error("ExpiredTokenException", 403)
+
+    with pytest.raises(Unavailable, match="expired"):
+        Client(transport, app=runtime.app).start(do, "a").result(timeout=1)
+    assert len(polls) == 1
+
+
 def test_a_missing_object_hides_nothing_else(fetch, runtime, client):
     large, small = client.start(fetch, 60_000), client.start(fetch, 10)
     runtime.run_until_idle()

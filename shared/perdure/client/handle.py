@@ -44,8 +44,8 @@ class Handle(Generic[R]):
             nonlocal answered_at
             try:
                 seen[:] = [session.parse(Outcome, client.call("result", id=self.id))]
-            except Unavailable:
-                if time.monotonic() > answered_at + _LONGEST_OUTAGE:
+            except Unavailable as error:
+                if _is_denied(error) or time.monotonic() > answered_at + _LONGEST_OUTAGE:
                     raise
                 return False
             answered_at = time.monotonic()
@@ -71,3 +71,9 @@ class Handle(Generic[R]):
         definition = self._client.definition(outcome.name) or self._definition
         codec = codec_for(Any) if definition is None else definition.signature.result
         return codec.decode(with_notes(dumps(outcome.result).decode(), outcome.notes).encode())
+
+
+def _is_denied(error: Unavailable) -> bool:
+    """Lambda has refused the credentials, or has no such function. Waiting will not help."""
+    response = getattr(error.__cause__, "response", None) or {}
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode") in (400, 401, 403, 404)
