@@ -251,8 +251,7 @@ class Issuer:
         if self.reuser is None:
             assert self.rehearsing is not None
             return self.rehearsing.salt if self.journal.cursor <= self.journal.issued else ()
-        is_old = self.reuser.cut is None or self.position <= self.reuser.cut
-        if is_old or stream.salted_in == self._generation:
+        if self.reuser.is_as_it_was(self.position) or stream.salted_in == self._generation:
             return None
         trail = self._trail()
         # A rehearsal takes this salt, which is how the kept step's own draws were made.

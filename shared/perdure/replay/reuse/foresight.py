@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from perdure.errors import PerdureError
 from perdure.model.records import Step, StepKind, StepState
 from perdure.replay.commands import Call
 from perdure.replay.endings import Completed, Continued, Failed
-from perdure.replay.reuse.kept import KeptSteps, Label, Line, label_of, line_of
+from perdure.replay.reuse.kept import Identity, KeptSteps, Label, Line, label_of, line_of
 from perdure.replay.reuse.rehearsal import Understudy, deliver
 
 # It gives up after this many calls beyond twice the number of kept steps.
@@ -36,6 +36,10 @@ class Foresight:
     followed: set[tuple[int, int]] = field(default_factory=set)
     lines: Counter[tuple[Label, Line]] = field(default_factory=Counter)  # of all its calls
     new_lines: Counter[tuple[Label, Line]] = field(default_factory=Counter)  # of those with no twin
+    new_calls: set[Identity] = field(default_factory=set)
+    arguments: defaultdict[tuple[Label, Line], list[bytes]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     has_ended: bool = False
     has_made_up_values: bool = False
 
@@ -46,7 +50,7 @@ class Foresight:
 
 
 class Player:
-    """`samples` has a completed step of each function that has one."""
+    """`samples` has a completed step of each function, and each kind, that has one."""
 
     def __init__(self, code: Understudy, kept: KeptSteps, samples: Mapping[Label, Step]) -> None:
         self._code = code
@@ -62,7 +66,9 @@ class Player:
     def as_new(self) -> Foresight:
         """Take the call in question for a new one."""
         calls = self._code.take_new_calls()
-        return self.play([(call, None) for call in calls[:1]], calls[1:])
+        earlier = (call for call in self._code.open.values() if call not in calls)
+        echoed = [(call, step) for call in earlier if (step := self._kept.echo_for(call.number))]
+        return self.play([*((call, None) for call in calls[:1]), *echoed], calls[1:])
 
     def play(self, settled: Iterable[tuple[Call, Step | None]], calls: list[Call]) -> Foresight:
         """`settled` are open calls whose rows are known, or known to be none."""
@@ -96,6 +102,7 @@ class Player:
     def _twin_for(self, call: Call) -> Step | None:
         kept, seen, twins = self._kept, self._seen, self._kept.twins(call)
         seen.lines[label_of(call), line_of(call)] += 1
+        seen.arguments[label_of(call), line_of(call)].append(call.args)
         if twins and (id(twins), line_of(call)) not in self._asked:  # a loop's waits share theirs
             self._asked.add((id(twins), line_of(call)))
             from_line = (n for n, step in twins.items() if kept.may_be_from(step, call))
@@ -110,6 +117,7 @@ class Player:
         twin = next((it for it in chain(known, heads) if it and it.number in twins), None)
         if twin is None:
             seen.new_lines[label_of(call), line_of(call)] += 1
+            seen.new_calls.add(kept.identity(call))
             return None
         is_in_chain = twin.place == place and call.follows in self._given
         entered_at = {twin.number} & self._heads.keys()
@@ -125,9 +133,15 @@ class Player:
         step = Step("", 0, "", call.kind, "", StepState.COMPLETED, b"", 0)  # which gives None
         codec = call.definition.signature.result if call.definition else call.event_type
         if codec is not None:
-            for value in _ANY_VALUE:
+            for value in (*self._like_another(call), *_ANY_VALUE):
                 with suppress(PerdureError):
                     codec.accept(value)
                     self._seen.has_made_up_values = True
                     return step._replace(result=b"j" + value)
         return step
+
+    def _like_another(self, call: Call) -> list[bytes]:
+        """The result of a step of the call's kind, such as an event that is named for its item."""
+        sample = self._samples.get((call.kind, None))
+        stored = (sample and sample.result) or b""
+        return [stored[1:]] if stored.startswith(b"j") else []
