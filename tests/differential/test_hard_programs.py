@@ -1,0 +1,33 @@
+"""Generated programs in which an answer is easy to misapply. Each is rare among the seeds."""
+
+import pytest
+
+from tests.differential.run import run_seeds, tell
+
+HARD = {
+    "a counter gives a call the arguments of the next item's step": 106,
+    "an id changes after the rehearsal has seen its step": 325,
+    "the step that a kept fallback handled is rerun": 544,
+    "the failed round fails again, before its steps to be rerun": 680,
+    "a queue's item is like another's step to be rerun": 1024,
+    "the failed round's last call is like the next round's": 1075,
+    "a new call is like the last of a round whose arguments are waived": 1338,
+    "a failed child takes the result of a step that is rerun": 1531,
+    "a rerun delays a task that drew a random value first": 1632,
+    "an inner loop of calls with no arguments": 1734,
+    "the failed round waits for an event that is named for its item": 2059,
+    "a task's draw falls away well before the next one": 2282,
+    "a fix adds a call to a scope that repeats a call": 2336,
+    "a failed child's arguments are corrected among its siblings": 2758,
+    "a kept step's line has moved and its arguments have changed": 3000,
+    "the next round takes the other branch": 3005,
+    "a worker takes an item whose steps are behind another's": 3130,
+    "a wait is like one behind a step that the operator has kept": 3698,
+    "a second rerun removes the doubt that the first answered": 3770,
+}
+
+
+@pytest.mark.parametrize("story", HARD)
+def test_a_resume_is_right_or_asks_when(story):
+    (report,) = run_seeds([HARD[story]])
+    assert not report.violation, tell(report)
