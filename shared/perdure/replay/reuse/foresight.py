@@ -37,6 +37,7 @@ class Foresight:
     lines: Counter[tuple[Label, Line]] = field(default_factory=Counter)  # of all its calls
     new_lines: Counter[tuple[Label, Line]] = field(default_factory=Counter)  # of those with no twin
     new_calls: set[Identity] = field(default_factory=set)
+    # Of the calls that single out no step.
     arguments: defaultdict[tuple[Label, Line], list[bytes]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -102,7 +103,8 @@ class Player:
     def _twin_for(self, call: Call) -> Step | None:
         kept, seen, twins = self._kept, self._seen, self._kept.twins(call)
         seen.lines[label_of(call), line_of(call)] += 1
-        seen.arguments[label_of(call), line_of(call)].append(call.args)
+        if kept.singled_out(call) is None:
+            seen.arguments[label_of(call), line_of(call)].append(call.args)
         if twins and (id(twins), line_of(call)) not in self._asked:  # a loop's waits share theirs
             self._asked.add((id(twins), line_of(call)))
             from_line = (n for n, step in twins.items() if kept.may_be_from(step, call))
