@@ -26,6 +26,10 @@ HARD = {
     "a worker takes an item whose steps are behind another's": 3130,
     "a wait is like one behind a step that the operator has kept": 3698,
     "a second rerun removes the doubt that the first answered": 3770,
+    "a new call is the second of a gather": 3884,
+    "only the failed item makes the round's first call": 4295,
+    "the step before the next round's approval is dropped": 4415,
+    "a fallback has new arguments, and what it handled is dropped": 4599,
 }
 
 

@@ -65,11 +65,15 @@ class Player:
         self._asked: set[tuple[int, Line]] = set()
 
     def as_new(self) -> Foresight:
-        """Take the call in question for a new one."""
+        """Take the call in question for a new one. Calls that were made with it answer too."""
         calls = self._code.take_new_calls()
-        earlier = (call for call in self._code.open.values() if call not in calls)
-        echoed = [(call, step) for call in earlier if (step := self._kept.echo_for(call.number))]
-        return self.play([*((call, None) for call in calls[:1]), *echoed], calls[1:])
+        settled: list[tuple[Call, Step | None]] = [(call, None) for call in calls[:1]]
+        for call in (each for each in self._code.open.values() if calls and each not in calls):
+            step = self._kept.echo_for(call.number)
+            is_beside_it = call.definition is not None and call.position == calls[0].position
+            if step is not None or is_beside_it:
+                settled.append((call, step))
+        return self.play(settled, calls[1:])
 
     def play(self, settled: Iterable[tuple[Call, Step | None]], calls: list[Call]) -> Foresight:
         """`settled` are open calls whose rows are known, or known to be none."""
