@@ -24,6 +24,7 @@ HARD = {
     "a kept step's line has moved and its arguments have changed": 3000,
     "the next round takes the other branch": 3005,
     "a worker takes an item whose steps are behind another's": 3130,
+    "the rehearsal cannot make up an event that the code can use": 3543,
     "a wait is like one behind a step that the operator has kept": 3698,
     "a second rerun removes the doubt that the first answered": 3770,
     "a new call is the second of a gather": 3884,

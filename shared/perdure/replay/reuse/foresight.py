@@ -49,6 +49,11 @@ class Foresight:
         """Whether a step that it did not ask for can be taken as one that it never will."""
         return self.has_ended and not self.has_made_up_values
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether a value that was made up may have kept the code from going on."""
+        return self.has_made_up_values and not self.has_ended
+
 
 class Player:
     """`samples` has a completed step of each function, and each kind, that has one."""
