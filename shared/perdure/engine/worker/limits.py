@@ -124,6 +124,9 @@ def _admit_one(engine: Engine, scope: str, leaving: str) -> bool:
     waiter = _next_waiter(engine, view) if view.row.waiting and view.has_room else None
     if waiter is None:
         _save(engine, [view], now)
+        if leaving and view.row.waiting and view.has_room:
+            # A query can miss the waiter of a transaction whose count it has already seen.
+            engine.send([Delayed(OutboxTask(scope, ONLY_SLOT), SECOND)])
         return False
     view.leases[_name(waiter.run, waiter.number)] = [now + _CALL_LIFE, 1]
     view.row = view.row._replace(waiting=view.row.waiting - 1, served=waiter.limit_key)
