@@ -40,7 +40,7 @@ from perdure.errors import (
 )
 from perdure.model.policies import Guard, Pool, Retry
 from perdure.model.records import State, StepKind, StepState
-from perdure.replay.context import Context
+from perdure.replay.context import Context, current_context
 from perdure.sdk.app import App
 from perdure.sdk.current import CurrentStep, current_step
 from perdure.sdk.event import Event
@@ -121,6 +121,7 @@ __all__ = [
     "WorkflowNotRunning",
     "WorkflowStalled",
     "WorkflowStillRunning",
+    "current_context",
     "current_step",
 ]
 

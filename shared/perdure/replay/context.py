@@ -7,6 +7,7 @@ import random
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import (
     TYPE_CHECKING,
@@ -316,3 +317,17 @@ class Context:
         wait: Wait = NO_WAIT,
     ) -> Call:
         return self._issuer.call_function(definition, args, kwargs, self._options, wait)
+
+
+_current: ContextVar[Context] = ContextVar("perdure_context")
+
+
+def enter_context(issuer: Issuer) -> Context:
+    """The context for a workflow's main task, and for every task that it starts."""
+    _current.set(context := Context(issuer))
+    return context
+
+
+def current_context() -> Context | None:
+    """The running workflow's `Context`, for a library's adapter. None elsewhere, as in a step."""
+    return _current.get(None)
