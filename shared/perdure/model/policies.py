@@ -11,6 +11,7 @@ from perdure.model.clock import HOUR, MINUTE, Duration, Millis, span
 DEFAULT_POOL = "default"
 DEFAULT_PARALLELISM = 25
 MAX_PARALLELISM = 1000
+MAX_PER_WORKER = 100
 # Steps that run outside any pool reach a worker through this queue, which has no limit.
 INLINE_POOL = "_inline"
 DEFAULT_TIMEOUT = 5 * MINUTE
@@ -105,12 +106,16 @@ def check_retry(retry: Retry | bool | None) -> Retry | bool | None:
 
 @dataclass(frozen=True)
 class Pool:
-    """Limits running steps across all workflows: in all, per `limit_key`, and per period."""
+    """Limits running steps across all workflows: in all, per `limit_key`, and per period.
+
+    `per_worker` is how many of them one invocation may run at once.
+    """
 
     name: str
     max_parallelism: int = DEFAULT_PARALLELISM
     max_per_key: int | None = None
     rate: tuple[int, Duration] | None = None
+    per_worker: int = 1
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(
@@ -121,6 +126,7 @@ class Pool:
                 "hyphens and underscores, starting with a letter or digit and not ending in -dead."
             )
         check_count(self.max_parallelism, "max_parallelism", 0, MAX_PARALLELISM)
+        check_count(self.per_worker, "per_worker", 1, MAX_PER_WORKER)
         if self.max_per_key is not None:
             check_count(self.max_per_key, "max_per_key", 1, MAX_PARALLELISM)
         if self.rate is not None:
