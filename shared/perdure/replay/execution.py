@@ -16,7 +16,7 @@ from perdure.model.order_log import CANCEL, Entry
 from perdure.model.records import Payload, RunInput, Step, StepKind, StepState, Workflow
 from perdure.replay import mismatches, outcomes, weights
 from perdure.replay.commands import NO_WAIT, Call
-from perdure.replay.context import Context
+from perdure.replay.context import enter_context
 from perdure.replay.endings import Blocked, Completed, Continued, Ending, Halt
 from perdure.replay.issuer import Issuer, Log, Rehearsing, Sighting
 from perdure.replay.outcomes import Load, Raised
@@ -236,7 +236,7 @@ class Execution:
                     return
                 if not self.journal.issued:  # a run that is in flight goes on
                     definition.signature.result.require_storable(f"The result of {name}")
-                value = await definition.outermost(Context(self._issuer), *args, **kwargs)
+                value = await definition.outermost(enter_context(self._issuer), *args, **kwargs)
                 result = definition.signature.result.encode(value, f"The result of {name}")
             else:  # a step that was started on its own is a workflow of one call
                 result = await self._issuer.call_encoded(definition, data)
