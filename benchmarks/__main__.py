@@ -1,4 +1,7 @@
-"""Prints every figure, or only those of the parts named. Fails if one misses its target."""
+"""Prints every figure, or only those of the parts named. Fails if one misses its target.
+
+A target that is known to be missed fails only if its figure has grown.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import platform
 import sys
 import time
 
+from benchmarks.all_in import all_in
 from benchmarks.cold_starts import cold_starts
 from benchmarks.cost import containers, cost, growth
 from benchmarks.idle import idle
@@ -16,7 +20,7 @@ from benchmarks.wall import wall
 
 PARTS = {
     part.__name__: part
-    for part in (cost, containers, growth, replay, imports, cold_starts, idle, wall)
+    for part in (all_in, cost, containers, growth, replay, imports, cold_starts, idle, wall)
 }
 
 
@@ -30,10 +34,11 @@ def main(names: list[str]) -> int:
         for figure in PARTS[name]():
             print(figure, flush=True)
             if figure.missed:
-                missed.append(figure.measure)
-    verdict = f"Missed: {'; '.join(missed)}." if missed else "No target was missed."
+                missed.append(figure)
+    listed = "; ".join(each.measure + ("" if each.fails else " (known)") for each in missed)
+    verdict = f"Missed: {listed}." if missed else "No target was missed."
     print(f"\n{verdict} This took {time.monotonic() - began:.0f} s.")
-    return bool(missed)
+    return any(each.fails for each in missed)
 
 
 if __name__ == "__main__":

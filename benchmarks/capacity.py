@@ -10,6 +10,7 @@ Item: TypeAlias = dict[str, dict[str, Any]]
 
 WRITE_UNIT_BYTES = 1024
 READ_UNIT_BYTES = 4096
+_STORAGE_OVERHEAD_BYTES = 100
 
 
 class Index(NamedTuple):
@@ -51,6 +52,12 @@ def index_units(indexes: Iterable[Index], old: Item | None, new: Item | None) ->
         else:
             units += write_units(before, after)
     return units
+
+
+def stored_size(indexes: Iterable[Index], item: Item | None) -> int:
+    """What an item adds to the bill for storage, with its entries in the indexes."""
+    copies = [item, *(index.entry(item) for index in indexes)]
+    return sum(item_size(copy) + _STORAGE_OVERHEAD_BYTES for copy in copies if copy is not None)
 
 
 def _value_size(value: dict[str, Any]) -> int:

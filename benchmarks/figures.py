@@ -15,21 +15,31 @@ REPLAY_MEGABYTES = 150
 
 
 class Figure(NamedTuple):
-    """`form` is a format string for the value and the limit. Without a limit there is no target."""
+    """`form` is a format string for the value and the limit. Without a limit there is no target.
+
+    A target that was given up is still printed as missed, and the figure is held to `reached`.
+    """
 
     measure: str
     value: float
     form: str
     limit: float | None = None
     note: str = ""
+    reached: float | None = None
 
     @property
     def missed(self) -> bool:
         return self.limit is not None and self.value > self.limit
 
+    @property
+    def fails(self) -> bool:
+        return self.missed and (self.reached is None or self.value > self.reached)
+
     def __str__(self) -> str:
         target = ""
         if self.limit is not None:
             target = f"{'MISSED' if self.missed else 'met'}: at most {self.form.format(self.limit)}"
+        if self.missed and self.reached is not None:
+            target += f", held to {self.form.format(self.reached)}"
         shown = self.form.format(self.value)
-        return f"  {self.measure:<62}{shown:>11}  {target:<25}{self.note}".rstrip()
+        return f"  {self.measure:<62}{shown:>11}  {target:<24} {self.note}".rstrip()

@@ -38,11 +38,16 @@ class Unpriced(BaseException):
 
 @dataclass
 class Bill:
-    """`calls` are the handlers' own, by service and operation. `largest` is an item, by table."""
+    """`calls` are the handlers' own, by service and operation. `largest` is an item, by table.
+
+    `table_bytes` and `bucket_bytes` are how much more is stored than before.
+    """
 
     units: defaultdict[Charge, float] = field(default_factory=lambda: defaultdict(float))
     calls: Counter[tuple[str, str]] = field(default_factory=Counter)
     largest: Counter[str] = field(default_factory=Counter)
+    table_bytes: int = 0
+    bucket_bytes: int = 0
 
     @property
     def dollars_per_million(self) -> float:
@@ -66,11 +71,13 @@ class Meter:
         self._dynamodb = dynamodb
         self._tables: dict[str, _Table] = {}
         self._items: dict[tuple[str, str], Item | None] = {}
+        self._objects: dict[str, int] = {}
 
     def __call__(self, call: Call, proceed: Callable[[], Reply]) -> Reply:
         self.bill.calls[call.service, call.operation] += 1
         if call.operation in _WRITES:
             return self._write(call, proceed)
+        self._weigh_objects(call)  # first, since botocore wraps the body in a stream
         reply = proceed()
         if call.service == "dynamodb":
             self.bill.units[Charge.READ] += sum(self._read_units(call, reply))
@@ -115,8 +122,18 @@ class Meter:
             # Indexes follow after the commit, so a transaction does not double their share.
             indexes = self._table(table).indexes
             self.bill.units[Charge.INDEX_WRITE] += capacity.index_units(indexes, old, new)
+            self.bill.table_bytes += capacity.stored_size(indexes, new)
+            self.bill.table_bytes -= capacity.stored_size(indexes, old)
             self.bill.largest[table] = max(self.bill.largest[table], capacity.item_size(new))
         return reply
+
+    def _weigh_objects(self, call: Call) -> None:
+        if call.operation == "PutObject":
+            self._objects[call.params["Key"]] = len(call.params["Body"])
+            self.bill.bucket_bytes += len(call.params["Body"])
+        elif call.operation == "DeleteObjects":
+            for entry in call.params["Delete"]["Objects"]:
+                self.bill.bucket_bytes -= self._objects.pop(entry["Key"], 0)
 
     def _read_units(self, call: Call, reply: Reply) -> Iterator[float]:
         request = call.params

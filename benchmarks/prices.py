@@ -25,12 +25,17 @@ class Charge(Enum):
 
 GB_SECOND = 0.0000133334  # arm64
 LOGS_PER_GB = 0.50
+# Lambda's own START, END and REPORT lines, for each invocation.
+LAMBDA_LOG_BYTES = 330
 
 # By the month.
 METRIC = 0.30
 ALARM = 0.10
 DASHBOARD = 3.00
+TABLE_GB = 0.45  # with point-in-time recovery
+BUCKET_GB = 0.023
 
-# The peers, for a million steps.
-DURABLE_FUNCTIONS = 8
-STEP_FUNCTIONS = 25
+# The peers.
+DURABLE_FUNCTIONS = 8  # for a million operations
+DURABLE_FUNCTIONS_GB = 0.25 + 0.15  # written, and kept for a month
+STEP_FUNCTIONS = 25  # for a million transitions

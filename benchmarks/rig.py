@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
-from benchmarks import workloads
+from benchmarks import prices, real_work, workloads
 from benchmarks.meter import Bill, Meter
 from perdure import App, Client, State
 from perdure.local.account import Account, Call, Reply, mocked_account
@@ -24,8 +25,9 @@ from perdure.local.virtual_time import VirtualClock, frozen_at
 from perdure.model import topology
 from perdure.model.clock import SECOND, Millis
 
-# Assumed, not measured: a call from Lambda to DynamoDB or SQS in the same region.
-ROUND_TRIP: Millis = 8
+# Assumed, not measured: how long a call takes from Lambda, in the same region.
+TRANSACTION: Millis = 20
+_OTHER_CALLS: dict[str, Millis] = {"dynamodb": 6, "sqs": 10, "events": 20, "s3": 25, "lambda": 25}
 
 _START: Millis = 1_800_000_001_234
 _SWEEP_PERIOD = topology.SWEEP_SECONDS * SECOND
@@ -37,12 +39,14 @@ class Usage:
 
     bill: Bill
     cpu: float = 0
+    waited: Millis = 0  # for AWS to answer
     log_bytes: int = 0
+    sweeps: int = 0
     metrics: set[str] = field(default_factory=set)
 
     @property
     def lambda_seconds(self) -> float:
-        return self.cpu + self.bill.calls.total() * ROUND_TRIP / SECOND
+        return self.cpu + self.waited / SECOND
 
 
 class Rig:
@@ -74,6 +78,7 @@ class Rig:
         ]
         self._next_fleet = {name: itertools.cycle(self._fleets) for name in topology.TIMEOUTS}
         self._next_sweep = clock.now() + _SWEEP_PERIOD
+        self._error = ""  # the last that was logged
 
     def take_usage(self) -> Usage:
         """All that has been used since this was last called."""
@@ -104,6 +109,12 @@ class Rig:
             self.drain()
         self.clock.move_to(end)
 
+    def sleep(self, seconds: float) -> None:
+        """For a step that waits. The deployment goes on meanwhile, and the wait is not counted."""
+        began = time.thread_time()
+        self.idle(int(seconds * SECOND))
+        self.usage.cpu -= time.thread_time() - began
+
     def close(self) -> None:
         for fleet in self._fleets:
             fleet.close()
@@ -116,16 +127,18 @@ class Rig:
                 return fed
             response = self._invoke(trigger.queue.function, event)
             if response["batchItemFailures"]:
-                raise AssertionError(f"The {trigger.queue.function} function failed on {event}.")
+                raise AssertionError(f"The {trigger.queue.function} function failed: {self._error}")
             trigger.acknowledge(event, response)
         return most
 
     def _sweep(self) -> None:
         self._next_sweep += _SWEEP_PERIOD
+        self.usage.sweeps += 1
         self._invoke("sweep", {})
 
     def _invoke(self, function: topology.FunctionName, event: Any) -> Any:
         self._meter.invoked(event)
+        self.usage.log_bytes += prices.LAMBDA_LOG_BYTES
         began = time.thread_time()
         response = next(self._next_fleet[function]).request(function, event)
         self.usage.cpu += time.thread_time() - began
@@ -133,14 +146,20 @@ class Rig:
 
     def _wait_for_aws(self, call: Call, proceed: Callable[[], Reply]) -> Reply:
         began = time.thread_time()
+        takes = (
+            TRANSACTION if call.operation == "TransactWriteItems" else _OTHER_CALLS[call.service]
+        )
+        self.usage.waited += takes
         try:
-            self.clock.move_to(self.clock.now() + ROUND_TRIP)
+            self.clock.move_to(self.clock.now() + takes)
             return proceed()
         finally:
             self.usage.cpu -= time.thread_time() - began
 
     def _log(self, line: str) -> None:
         self.usage.log_bytes += len(line.encode()) + 1
+        if '"ERROR"' in line:
+            self._error = line
         if '"_aws"' in line:
             for group in json.loads(line)["_aws"]["CloudWatchMetrics"]:
                 self.usage.metrics.update(metric["Name"] for metric in group["Metrics"])
@@ -154,4 +173,5 @@ def rig(
         clock = stack.enter_context(frozen_at(_START))
         made = Rig(app, stack.enter_context(mocked_account()), clock, containers, results_per_turn)
         stack.callback(made.close)
+        stack.enter_context(mock.patch.object(real_work, "sleep", made.sleep))
         yield made
