@@ -20,12 +20,15 @@ EVENT_PREFIX = "letter#"
 TOKEN_PREFIX = "id#"
 DEDUP_PREFIX = "key#"
 REWIND_PREFIX = "setback#"
+BATCH_PREFIX = "stream#batch#"
+ATTEMPT_PREFIX = "stream#attempt#"
 
 # The config table: the start of each kind of row's `scope`.
 POOLS_SCOPE = "pools"
 FINISH_SCOPE = "finish#"
 RETIRED_SCOPE = "retired#"
 UPLOAD_SCOPE = "spill#"
+STREAM_SCOPE = "stream#"
 LIMITER_SCOPE = "gate#"
 ONLY_SLOT = "-"  # of a row that has its scope to itself
 WAITER_PREFIX = "line#"  # of the `slot` of each step in a limiter's wait queue
@@ -64,6 +67,10 @@ def event_slot(number: int) -> str:
 
 def rewind_slot(generation: int) -> str:
     return f"{REWIND_PREFIX}{generation:010d}"
+
+
+def batch_slot(number: int) -> str:
+    return f"{BATCH_PREFIX}{number:015d}"
 
 
 def all_with(prefix: str) -> tuple[str, str]:

@@ -109,6 +109,8 @@ class Workflow(NamedTuple):
     error: Payload | None = None
     fatal: Payload | None = None  # the numbers of the steps that the error leads to
     unwanted: Payload | None = None  # the numbers of the children withdrawn as it failed
+    custom_status: Payload | None = None
+    custom_digest: bytes | None = None  # of a custom status that is in S3
     retention: Millis | None = None
     expired: bool = False  # its deletion was not forced, so its children may clean up first
     parent_id: str | None = None
