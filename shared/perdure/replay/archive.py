@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from perdure.errors import ErrorInfo, InvalidValue
+from perdure.model.formats import FORMAT, READABLE
 from perdure.model.order_log import Entry
-from perdure.model.records import FORMAT, Payload, RunInput, Step, Workflow
+from perdure.model.records import Payload, RunInput, Step, Workflow
 from perdure.replay.arguments import digest_of
 from perdure.replay.endings import Blocked
 from perdure.replay.execution import Execution, silent
@@ -86,7 +87,7 @@ def dump(
 def replay(app: App, archive: Any) -> ErrorInfo | None:
     """Why the workflow would block under this app, or None if it would not."""
     try:
-        if archive["format"] != FORMAT:
+        if archive["format"] not in READABLE:
             raise ValueError(f"format {archive['format']!r}")
         blank = {"run": "", "inbox": "", "origin": "", "birth": "", "created_at": 0}
         workflow = Workflow(**{**blank, **archive["workflow"]})

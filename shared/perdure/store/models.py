@@ -22,13 +22,13 @@ from pynamodb.attributes import (
 from pynamodb.models import Model
 
 from perdure.errors import PerdureError
-from perdure.model import keys, order_log, records, side_records, topology
+from perdure.model import formats, keys, order_log, records, side_records, topology
+from perdure.model.writes import Fields
 
 R = TypeVar("R", bound=tuple[Any, ...])
 Item: TypeAlias = dict[str, dict[str, Any]]
 
 _FORMAT_ATTRIBUTE = "format"
-_FORMAT = {"N": str(records.FORMAT)}
 
 # For each type of field: its attribute, and DynamoDB's name for that type.
 _TYPES: dict[object, tuple[Callable[..., Attribute[Any]], str]] = {
@@ -63,6 +63,7 @@ class Shape(Generic[R]):
             )
             for name, (make, _) in self._types.items()
         }
+        members[_FORMAT_ATTRIBUTE] = NumberAttribute(null=True)
         for index in self.table.indexes:
             members[index.partition.name] = UnicodeAttribute(null=True)
         return type(f"{self.record.__name__}Model", (Model,), members)
@@ -89,13 +90,19 @@ class Shape(Generic[R]):
             for name, value in fields.items()
             if self.stored(name, value)
         }
-        return {**item, _FORMAT_ATTRIBUTE: _FORMAT}
+        return {**item, _FORMAT_ATTRIBUTE: {"N": str(formats.of_new(self.record))}}
+
+    def with_format(self, changes: Fields) -> Fields:
+        """An update's fields, and the row's new format if they call for one."""
+        is_upgrade = formats.is_upgrade(self.record, changes)
+        return {**changes, _FORMAT_ATTRIBUTE: formats.FORMAT} if is_upgrade else changes
 
     def from_item(self, item: Item) -> R:
-        if item.get(_FORMAT_ATTRIBUTE, _FORMAT) != _FORMAT:
+        stored = int(item[_FORMAT_ATTRIBUTE]["N"]) if _FORMAT_ATTRIBUTE in item else 1
+        if stored not in formats.READABLE:
             raise PerdureError(
-                f"A row in the {self.table.name} table has format {item[_FORMAT_ATTRIBUTE]['N']}, "
-                f"and this release of Perdure reads format {records.FORMAT}. Upgrade Perdure."
+                f"A row in the {self.table.name} table has format {stored}, and this release of "
+                f"Perdure reads formats up to {formats.FORMAT}. Upgrade Perdure."
             )
         fields = {
             name: _read(item[name], tag) if name in item else self.defaults.get(name)

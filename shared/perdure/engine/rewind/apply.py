@@ -108,7 +108,10 @@ def prepare(
         data = dumps({**chosen, "results": sorted(choices.results)})
         record = record._replace(choices=engine.payloads.pack(data, before.inbox, before.id))
     row = PlanRow(before.run, engine.payloads.pack(plan.encode(), before.run, before.id))
-    return Rewind(rewind_of(journal, plan, now), [Create(row), Put(record)])
+    # A release of format 1 would misread the steps that the plan keeps. This write makes the run's
+    # input format 2, so that it takes no more turns.
+    upgrade = Update(journal.run_input, {"seeds": journal.run_input.seeds})
+    return Rewind(rewind_of(journal, plan, now), [Create(row), Put(record), upgrade])
 
 
 def begin(
