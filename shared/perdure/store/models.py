@@ -22,7 +22,7 @@ from pynamodb.attributes import (
 from pynamodb.models import Model
 
 from perdure.errors import PerdureError
-from perdure.model import formats, keys, order_log, records, side_records, topology
+from perdure.model import formats, keys, order_log, records, side_records, stream_rows, topology
 from perdure.model.writes import Fields
 
 R = TypeVar("R", bound=tuple[Any, ...])
@@ -130,6 +130,8 @@ _PLACES: dict[topology.Table, tuple[type[tuple[Any, ...]], ...]] = {
         side_records.EventToken,
         side_records.DedupKey,
         side_records.RewindRecord,
+        stream_rows.StreamBatch,
+        stream_rows.StreamAttempt,
     ),
     topology.CONFIG: (
         side_records.FinishOutbox,
@@ -138,6 +140,7 @@ _PLACES: dict[topology.Table, tuple[type[tuple[Any, ...]], ...]] = {
         side_records.PoolSettings,
         side_records.Limiter,
         side_records.Waiter,
+        stream_rows.OpenStream,
     ),
 }
 SHAPES: dict[type[Any], Shape[Any]] = {
