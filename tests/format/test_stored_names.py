@@ -83,7 +83,9 @@ def test_attributes_keep_their_names_and_defaults(record):
 @pytest.mark.parametrize("stored", MESSAGES)
 def test_messages_keep_their_kinds_and_fields(stored):
     body = f'{{"format":1,"kind":{stored}}}'
-    assert messages.encode(MESSAGES[stored]) == body
+    written = body.replace('"format":1,"kind":"Work"', '"format":2,"kind":"Work"')
+    assert messages.encode(MESSAGES[stored]) == written
+    assert messages.decode(written) == MESSAGES[stored]
     assert type(messages.decode(body)) is type(MESSAGES[stored])
 
 

@@ -3,10 +3,9 @@
 import json
 from typing import NamedTuple, TypeAlias
 
-from perdure.model import keys
+from perdure.model import formats, keys
 from perdure.model.clock import MINUTE, Millis
 
-FORMAT = 1
 MAX_DELAY = 15 * MINUTE  # the longest that SQS delays a message
 # What is further off than MAX_DELAY is picked up by the sweeper this long before its time.
 LOOK_AHEAD = MAX_DELAY - MINUTE
@@ -99,14 +98,16 @@ class UnreadableMessage(Exception):
 
 def encode(message: Message) -> str:
     fields = {name: value for name, value in message._asdict().items() if value is not None}
-    body = {"format": FORMAT, "kind": _KIND_OF[type(message)], **fields}
+    # A worker of format 1 would claim the step, and only then find that it cannot read it.
+    version = formats.FORMAT if isinstance(message, Work) else 1
+    body = {"format": version, "kind": _KIND_OF[type(message)], **fields}
     return json.dumps(body, separators=(",", ":"))
 
 
 def decode(body: str) -> Message:
     try:
         fields = json.loads(body)
-        if (version := fields.pop("format")) != FORMAT:
+        if (version := fields.pop("format")) not in formats.READABLE:
             raise ValueError(f"format {version!r}")
         kind = _KINDS[fields.pop("kind")]
         for name, value in fields.items():

@@ -11,8 +11,6 @@ from perdure.model.clock import SECOND, Millis
 from perdure.model.keys import INPUT_NUMBER, PATCH_PREFIX
 from perdure.model.policies import DEFAULT_TIMEOUT
 
-FORMAT = 1
-
 Payload: TypeAlias = bytes
 
 
