@@ -25,7 +25,8 @@ def check_ending(world, workflow, release):
     ending = _replay(dataclasses.replace(release, broken=False).app, journal, mirror.load)
     if workflow.state == State.FAILED:
         error = mirror.error_type(workflow)
-        require(error in _excusable(world), f"{id} failed with {error}")
+        is_excused = error in _excusable(world) or _passes_on_a_question(world, journal, error)
+        require(is_excused, f"{id} failed with {error}")
         require(isinstance(ending, Failed), f"{id} failed, but a cold replay gives {ending}")
         return
     is_same = isinstance(ending, Completed) and ending.result == mirror.load(workflow.result)
@@ -41,6 +42,15 @@ def _excusable(world):
     if not world.weather.is_calm:
         errors.add("StepLost")
     return errors | world.excused
+
+
+def _passes_on_a_question(world, journal, error):
+    """A child may undo its work after its parent's rewind was planned. Then the parent stops."""
+    mirror = world.mirror
+    return error == "ResumeUnsafe" and any(
+        step.kind == StepKind.WORKFLOW and step.error and mirror.error_type(step) == error
+        for step in journal.steps.values()
+    )
 
 
 def _replay(app, journal, load):
