@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from perdure.cli import exits, screen
-from perdure.client import loopback
+from perdure.client import place
+from perdure.client.place import DEV_PORT
 from perdure.client.session import Transport, parse
 from perdure.errors import InvalidRequest, Unavailable
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-DEV_PORT = 8420
 PLACE_OPTIONS = ("stack", "profile", "region", "construct", "url")
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The workflow's id.")]
@@ -55,20 +54,20 @@ class Target:
             raise InvalidRequest(f"--{empty[0]} is empty. Is a shell variable unset?")
         if self.stack and self.url:
             raise InvalidRequest("Give --stack or --url, not both.")
-        if self._stack:
-            return Client(self._deployment(self._stack))
+        if isinstance(self._where, place.Stack):
+            return Client(self._deployment(self._where))
         if for_aws := sorted(self._typed.keys() - {"url"}):
             raise InvalidRequest(f"--{for_aws[0]} is for a deployment. Name it with --stack.")
-        return Client(loopback.connect(self._url))
+        return Client(place.connect(self._where))
 
     @property
     def label(self) -> str:
-        return f"the stack {self._stack}" if self._stack else f"the dev server at {self._url}"
+        return str(self._where)
 
     def command(self, verb: str, *arguments: str, options: str | list[str] = "") -> str:
         """A command to paste, which reaches the same place."""
-        place = [word for name, value in self._typed.items() for word in (f"--{name}", value)]
-        flags = [*(options.split() if isinstance(options, str) else options), *place]
+        typed = [word for name, value in self._typed.items() for word in (f"--{name}", value)]
+        flags = [*(options.split() if isinstance(options, str) else options), *typed]
         looks_like_option = any(each.startswith("-") for each in arguments)
         words = [*flags, "--", *arguments] if looks_like_option else [*arguments, *flags]
         return shlex.join(["perdure", verb, *words])
@@ -92,25 +91,19 @@ class Target:
         return {name: value for name in PLACE_OPTIONS if (value := vars(self)[name]) is not None}
 
     @property
-    def _stack(self) -> str | None:
-        return None if self.url else self.stack or os.environ.get("PERDURE_STACK")
+    def _where(self) -> place.Stack | place.DevServer:
+        return place.choose(self.stack, self.url)
 
-    @property
-    def _url(self) -> str:
-        return self.url or os.environ.get("PERDURE_URL") or f"http://127.0.0.1:{DEV_PORT}"
-
-    def _deployment(self, stack: str) -> Transport:
+    def _deployment(self, stack: place.Stack) -> Transport:
         import boto3
         from botocore.exceptions import BotoCoreError
-
-        from perdure.client import remote
 
         try:
             session = boto3.Session(profile_name=self.profile, region_name=self.region)
         except BotoCoreError as error:
             raise Unavailable(f"Cannot use the AWS settings: {error}.") from None
         with exits.advising(InvalidRequest, "--construct ID chooses among a stack's deployments."):
-            return remote.connect(stack, self.construct, session)
+            return place.connect(stack, self.construct, session)
 
 
 def targeted(function: Callable[..., None]) -> Callable[..., None]:

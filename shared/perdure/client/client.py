@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from perdure.client import remote, session
+from perdure.client import place, session
 from perdure.client.handle import Handle
-from perdure.client.session import Transport, Wait, parse
+from perdure.client.polling import Wait, poll
+from perdure.client.session import Transport, parse
 from perdure.client.starter import Starter
 from perdure.errors import InvalidRequest, WorkflowNotFound
 from perdure.model.policies import DEFAULT_POOL
@@ -45,9 +46,7 @@ _REFUSALS_KEPT = 100
 class Client(Starter):
     """With `app`, workflows given by name have typed arguments and results too."""
 
-    def __init__(
-        self, transport: Transport, *, app: App | None = None, wait: Wait = session.poll
-    ) -> None:
+    def __init__(self, transport: Transport, *, app: App | None = None, wait: Wait = poll) -> None:
         super().__init__(self, {})
         self.app = app
         self.transport = transport
@@ -57,14 +56,18 @@ class Client(Starter):
     @classmethod
     def connect(
         cls,
-        stack_name: str,
+        stack_name: str | None = None,
         *,
+        url: str | None = None,
         app: App | None = None,
         construct: str | None = None,
         session: boto3.Session | None = None,
     ) -> Client:
-        """Reach a deployment through its invoke function. `construct` picks one of several."""
-        return cls(remote.connect(stack_name, construct, session), app=app)
+        """Reach a deployed stack, or the dev server at `url`. `construct` picks one of several.
+
+        With neither, it is `PERDURE_STACK`, or `PERDURE_URL`, or the dev server's usual address.
+        """
+        return cls(place.connect(place.choose(stack_name, url), construct, session), app=app)
 
     def call(self, op: str, /, **parameters: Any) -> Any:
         """Any operation, in the invoke function's JSON."""

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import time
+import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from pydantic import TypeAdapter
 
 from perdure import errors
-from perdure.model.clock import SECOND, Millis
-from perdure.sdk import step_loop
+from perdure.client.polling import Wait
 from perdure.sdk.app import App, Definition, Function
 from perdure.sdk.views import Status
 from perdure.values.tagged import untag
@@ -20,8 +21,9 @@ from perdure.values.tagged import untag
 T = TypeVar("T")
 
 Transport: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
-# Waits until the function returns True, or for that long, and says which.
-Wait: TypeAlias = Callable[[Callable[[], bool], Millis | None], bool]
+
+# Set for a call on a thread. Its event says that the task which awaited the call was canceled.
+abandoned: ContextVar[threading.Event | None] = ContextVar("perdure_abandoned", default=None)
 
 
 class Session(Protocol):
@@ -39,14 +41,12 @@ class Session(Protocol):
     def definition(self, name: str) -> Definition | None: ...
 
 
-_FIRST_POLL = 0.05
-_LONGEST_POLL = 2.0
-
-
 def request(transport: Transport, op: str, **parameters: Any) -> Any:
     given = {name: value for name, value in parameters.items() if value is not None}
     for name, value in given.items():
         _check_json(name, value)
+    if (event := abandoned.get()) is not None and event.is_set():
+        raise CancelledError
     reply = transport({"op": op, **given})
     if "error" not in reply:
         return reply["result"]
@@ -94,16 +94,3 @@ def _untag_errors(view: object) -> None:
 @functools.cache
 def _adapter(view: Any) -> TypeAdapter[Any]:
     return TypeAdapter(view)
-
-
-@step_loop.set_aside()
-def poll(finished: Callable[[], bool], timeout: Millis | None) -> bool:
-    """Waits on the real clock."""
-    deadline = float("inf") if timeout is None else time.monotonic() + timeout / SECOND
-    pause = _FIRST_POLL
-    while not finished():
-        if (left := deadline - time.monotonic()) <= 0:
-            return False
-        time.sleep(min(pause, left))
-        pause = min(pause * 1.5, _LONGEST_POLL)
-    return True

@@ -14,6 +14,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from perdure import console
 from perdure.client.client import Client
+from perdure.client.place import DEV_PORT
 from perdure.client.remote import with_large_replies
 from perdure.errors import DefinitionError, PerdureError, Unavailable
 from perdure.local import gateway
@@ -29,8 +30,6 @@ from perdure.model.clock import Clock
 from perdure.model.policies import MAX_PARALLELISM, check_count
 from perdure.model.topology import FunctionName
 
-DEFAULT_PORT = 8420
-
 # All in seconds. The graces are for running steps to end in.
 _TICK = 0.1
 _SAVE_GAP = 1.0
@@ -44,7 +43,7 @@ _READS = ("Get", "BatchGet", "Query", "List")
 def run(
     reference: str,
     *,
-    port: int = DEFAULT_PORT,
+    port: int = DEV_PORT,
     state: Path | None = None,
     workers: int = 8,
     say: Callable[[str], None] = print,

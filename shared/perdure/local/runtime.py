@@ -11,21 +11,28 @@ from typing import Any, NoReturn, Self
 
 from pynamodb.models import Model
 
+from perdure.client.async_client import AsyncClient
 from perdure.client.client import Client
+from perdure.client.polling import Pace
 from perdure.client.remote import with_large_replies
 from perdure.engine.worker.user_code import ProcessDied
 from perdure.errors import InvalidRequest
 from perdure.local.account import Account, mocked_account
+from perdure.local.async_runner import NOT_RUNNING, VirtualRunner, World
 from perdure.local.dispatcher import Dispatcher
 from perdure.local.functions import Functions
 from perdure.local.output import Output
 from perdure.local.sweeps import SweepSchedule
 from perdure.local.triggers import Triggers
 from perdure.local.virtual_time import Driver, VirtualClock, frozen_at
+from perdure.model import topology
 from perdure.model.clock import SECOND, Clock, Duration, Millis, instant, span, to_datetime
 from perdure.model.policies import MAX_PARALLELISM, check_count
+from perdure.model.records import FINISHED, State
 from perdure.model.topology import Deployment
 from perdure.sdk.app import App
+
+_UNFINISHED = frozenset(State) - FINISHED
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,8 @@ class LocalRuntime:
         self._asked = threading.local()
         transport = with_large_replies(self.invoke, lambda: self.account.client("s3"))
         self.client = Client(transport, app=app, wait=self._wait)
+        self._runner = VirtualRunner()
+        self.async_client = AsyncClient(transport, app=app, runner=self._runner)
 
     def __enter__(self) -> Self:
         if self._running:
@@ -98,19 +107,30 @@ class LocalRuntime:
             )
             stack.callback(functions.close)
             dispatcher = Dispatcher(triggers, functions, clock, self._workers)
-            driver = Driver(clock, dispatcher, functions, SweepSchedule(account))
+            sweeps, workflows = SweepSchedule(account), account.rows(topology.WORKFLOWS)
+            driver = Driver(clock, dispatcher, functions, sweeps)
+
+            def is_idle() -> bool:
+                with dispatcher.changed:
+                    return dispatcher.next_at() is None and sweeps.next_at(clock.now()) is None
+
+            def is_unfinished(id: str) -> bool:
+                return workflows.text(id, "state") in _UNFINISHED
+
+            world = World(clock, driver, is_idle, is_unfinished, self._status)
             self._running = _Parts(account, clock, triggers, functions, driver)
+            stack.callback(setattr, self, "_running", None)
+            stack.enter_context(self._runner.running(world))
             self._exit = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._running = None
         self._exit.close()
 
     @property
     def _parts(self) -> _Parts:
         if self._running is None:
-            raise InvalidRequest("Use a LocalRuntime inside `with LocalRuntime(app) as runtime:`.")
+            raise InvalidRequest(NOT_RUNNING)
         return self._running
 
     @property
@@ -153,7 +173,7 @@ class LocalRuntime:
         """Swap the code and drop every cache. Stored state stays, and a sweep is due at once."""
         self.triggers.deploy(app.pools.values())
         self.functions.deploy(app)
-        self.app = self.client.app = app
+        self.app = self.client.app = self.async_client.app = app
         self._parts.driver.sweep_owed = True
 
     def kill_worker(self) -> NoReturn:
@@ -184,10 +204,15 @@ class LocalRuntime:
         response: dict[str, Any] = self.functions.request("api", event)
         return response
 
-    def _wait(self, finished: Callable[[], bool], timeout: Millis | None) -> bool:
+    def _status(self, id: str) -> object:
+        return self.invoke({"op": "status", "id": id})
+
+    def _wait(
+        self, finished: Callable[[], bool], timeout: Millis | None, _: Pace | None = None
+    ) -> bool:
         def status() -> object:
             # Only the request that `finished` makes says which workflow is awaited.
             finished()
-            return self.invoke({"op": "status", "id": self._asked.request.get("id")})
+            return self._status(self._asked.request.get("id"))
 
         return self._parts.driver.wait(finished, timeout, status)

@@ -16,7 +16,8 @@ import typer
 from perdure.cli import display, exits, parsing, scaffold, screen, wording
 from perdure.cli.commands.inspect import Name
 from perdure.cli.exits import Code
-from perdure.cli.target import DEV_PORT, Target
+from perdure.cli.target import Target
+from perdure.client.place import DEV_PORT
 from perdure.errors import InvalidRequest, InvalidValue
 from perdure.sdk.ctrl_c import marking_ctrl_c
 from perdure.sdk.views import CheckReport, Problem

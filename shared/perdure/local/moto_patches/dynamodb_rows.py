@@ -142,6 +142,12 @@ class Rows:
                 )
             ]
 
+    def text(self, key: str, name: str) -> str | None:
+        """An attribute of the row that has this partition key, in a table with no sort key."""
+        with LOCK:
+            item = self._table.get_item(DynamoType({"S": key}))
+            return None if item is None or name not in item.attrs else str(item.attrs[name].value)
+
     def integers(self, names: tuple[str, ...]) -> list[int]:
         """Every row's values of these attributes."""
         with LOCK:
