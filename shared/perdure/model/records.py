@@ -109,6 +109,8 @@ class Workflow(NamedTuple):
     unwanted: Payload | None = None  # the numbers of the children withdrawn as it failed
     custom_status: Payload | None = None
     custom_digest: bytes | None = None  # of a custom status that is in S3
+    unpublished: bool = False  # its worker has yet to publish the finish, which has no outbox row
+    inline_only: bool = False  # S3 has no object of it that only a listing would find
     retention: Millis | None = None
     expired: bool = False  # its deletion was not forced, so its children may clean up first
     parent_id: str | None = None
