@@ -60,11 +60,14 @@ from perdure.sdk.views import (
 )
 
 if TYPE_CHECKING:
+    from perdure.client.async_client import AsyncClient
     from perdure.client.client import Client
-    from perdure.client.handle import Handle
+    from perdure.client.handle import AsyncHandle, Handle
 
 __all__ = [
     "App",
+    "AsyncClient",
+    "AsyncHandle",
     "AttributeNotStored",
     "BulkResult",
     "CheckReport",
@@ -125,13 +128,20 @@ __all__ = [
     "current_step",
 ]
 
+_CLIENT_MODULES = {
+    "AsyncClient": "async_client",
+    "AsyncHandle": "handle",
+    "Client": "client",
+    "Handle": "handle",
+}
+
 if not TYPE_CHECKING:  # or type checkers would accept any name
 
     def __getattr__(name: str) -> object:
         """The client loads on demand, since it loads boto3."""
-        if name not in ("Client", "Handle"):
+        if name not in _CLIENT_MODULES:
             raise AttributeError(f"module 'perdure' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"perdure.client.{name.lower()}"), name)
+        return getattr(importlib.import_module(f"perdure.client.{_CLIENT_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
