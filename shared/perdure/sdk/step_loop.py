@@ -93,7 +93,11 @@ class _SharedLoop:
 
 def run(coroutine: Coroutine[Any, Any, Any], seconds: float) -> Any:
     """The result of a step's coroutine. Raises `DeadlineExceeded` if it takes over `seconds`."""
-    tasks = StepTasks(coroutine, seconds, on_end=lambda: asyncio.get_running_loop().stop())
+    return wait(StepTasks(coroutine, seconds))
+
+
+def wait(tasks: StepTasks) -> Any:
+    """Start these, and return their result."""
     while not _available().run(tasks):
         pass
     return tasks.result()

@@ -12,6 +12,7 @@ import math
 import time
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from perdure.sdk.ctrl_c import CtrlC
@@ -21,22 +22,27 @@ from perdure.sdk.watchdog import Deadline, DeadlineExceeded
 # after as long again, they are never run any more.
 _GRACE = 2.0
 _TICK = 0.02
+LONGEST_CLEANUP = 3 * _GRACE
+# asyncio gives `to_thread` six threads on Lambda, which steps side by side would queue for.
+_THREADS_FOR_SLOTS = 256
 
 _owner: contextvars.ContextVar[StepTasks] = contextvars.ContextVar("perdure_step_tasks")
 # Code that ignored its cancellation would run once more if the garbage collector closed it.
 _abandoned: list[Coroutine[Any, Any, Any]] = []
+_widened: set[asyncio.AbstractEventLoop] = set()
 
 
 class StepTasks:
-    """`on_end` is called on the loop, once `result` is ready."""
+    """It stops the loop once `result` is ready. `in_slot`: its worker runs other steps too."""
 
     def __init__(
-        self, coroutine: Coroutine[Any, Any, Any], seconds: float, on_end: Callable[[], None]
+        self, coroutine: Coroutine[Any, Any, Any], seconds: float, in_slot: bool = False
     ) -> None:
         self.has_ended = False
         self._coroutine = coroutine
         self._expiry = time.monotonic() + seconds
-        self._on_end = on_end
+        self._in_slot = in_slot
+        self._has_started = False
         self._context = contextvars.copy_context()
         self._context.run(_owner.set, self)
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -53,10 +59,19 @@ class StepTasks:
             raise self._error
         return self._main.result()
 
+    def expire(self) -> None:
+        """Make it time out now. Any thread may call this."""
+        self._expiry = min(self._expiry, time.monotonic())
+        if self._has_started:
+            self._loop.call_soon_threadsafe(self._time_out)
+
     # The rest runs on the loop.
 
     def start(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+        self._loop, self._has_started = loop, True
+        if self._in_slot and loop not in _widened:
+            _widened.add(loop)
+            self._renew_executor()
         self._main = loop.create_task(self._coroutine, context=self._context)
         left = self._expiry - time.monotonic()
         self._timer = loop.call_later(left, self._time_out)
@@ -83,6 +98,10 @@ class StepTasks:
         if (now := time.monotonic()) >= self._give_up_at:
             _abandoned.append(coroutine)
             raise asyncio.CancelledError
+        if self._error is None and now >= self._expiry + _GRACE:
+            # Another step has blocked the loop, and this one may have been given up meanwhile.
+            self._time_out()
+            resume = partial(coroutine.throw, asyncio.CancelledError())
         seconds = self._expiry - now if self._error is None else _GRACE
         self._stuck_at = now + seconds + _GRACE
         try:
@@ -101,7 +120,11 @@ class StepTasks:
     def _time_out(self) -> None:
         self.stop(DeadlineExceeded())
         # A thread cannot be stopped, so those that hang must not use up the loop's pool.
-        self._loop.set_default_executor(ThreadPoolExecutor(thread_name_prefix="asyncio"))
+        self._renew_executor()
+
+    def _renew_executor(self) -> None:
+        threads = _THREADS_FOR_SLOTS if self._loop in _widened else None
+        self._loop.set_default_executor(ThreadPoolExecutor(threads, "asyncio"))
 
     def _cancel_tasks(self, again_in: float) -> None:
         for task in self._tasks:
@@ -129,7 +152,7 @@ class StepTasks:
     def _end(self) -> None:
         self._timer.cancel()
         self.has_ended = True
-        self._on_end()
+        self._loop.stop()
 
 
 class _Watched(Coroutine[Any, Any, Any]):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import math
 import signal
+import sys
 import threading
 import time
 from types import FrameType
@@ -53,12 +54,16 @@ class Deadline:
     def restart(self) -> None:
         self._expiry = time.monotonic() + self.seconds
 
+    def expire(self) -> None:
+        """End this use now, or the next one as it begins. Any thread may call this."""
+        self.seconds = self._expiry = 0
+
     def _interrupt(self, now: float) -> None:
         self._expiry = now + _REPEAT
         self._signalled = True
         if self._thread == _MAIN and _SIGNAL is not None:
             signal.pthread_kill(self._thread, _SIGNAL)
-        else:
+        elif not _is_leaving(sys._current_frames().get(self._thread)):
             _raise_in(self._thread, DeadlineExceeded)
 
 
@@ -98,10 +103,15 @@ class _Watch:
                         deadline._interrupt(now)
 
     def _on_signal(self, _number: int, frame: FrameType | None) -> None:
-        if frame is not None and frame.f_globals is globals():
-            return  # the deadline is being left
+        if _is_leaving(frame):
+            return
         if any(each._signalled and each._thread == _MAIN for each in tuple(self.deadlines)):
             raise DeadlineExceeded
+
+
+def _is_leaving(frame: FrameType | None) -> bool:
+    """An interruption of `__exit__` would leave the deadline in force for good."""
+    return frame is not None and frame.f_globals is globals()
 
 
 def _raise_in(thread: int, error: type[BaseException] | None) -> None:
