@@ -26,6 +26,7 @@ class _Queue:
         self.declared = declared
         self.enabled = declared.enabled
         self.concurrency = declared.max_concurrency
+        self.batch_size = declared.batch_size
         self.running = 0
         self.messages = []
 
@@ -46,6 +47,7 @@ class Queues:
             queue = self._queues[request["UUID"]]
             queue.enabled = request["Enabled"]
             queue.concurrency = request["ScalingConfig"]["MaximumConcurrency"]
+            queue.batch_size = request.get("BatchSize", queue.batch_size)
             self._poll_at(queue, self._world.scheduler.now)
             return {}
         deployment = self._world.deployment
@@ -54,9 +56,8 @@ class Queues:
             queue = self._queues[name]
             state = "Enabled" if queue.enabled else "Disabled"
             scaling = {"MaximumConcurrency": queue.concurrency}
-            return {
-                "EventSourceMappings": [{"UUID": name, "State": state, "ScalingConfig": scaling}]
-            }
+            mapping = {"UUID": name, "State": state, "BatchSize": queue.batch_size}
+            return {"EventSourceMappings": [{**mapping, "ScalingConfig": scaling}]}
         queue = self._queues[request["QueueUrl"].removeprefix(deployment.queue_url_prefix)]
         if operation == "GetQueueAttributes":
             waiting = sum(each.visible_at <= self._world.scheduler.now for each in queue.messages)
@@ -138,7 +139,7 @@ class Queues:
         may_reorder = len(ready) > 1 and not declared.fifo
         if may_reorder and self._world.weather.strikes(Fault.REORDER, declared.name):
             self._world.rng.shuffle(ready)
-        for message in (batch := ready[: declared.batch_size]):
+        for message in (batch := ready[: queue.batch_size]):
             message.receives += 1
             message.visible_at = now + declared.visibility_seconds * SECOND
         return batch

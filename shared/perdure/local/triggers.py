@@ -25,6 +25,7 @@ class Trigger:
         self.queue = queue
         self.enabled = queue.enabled
         self.max_concurrency = queue.max_concurrency
+        self.batch_size = queue.batch_size
         self.running = 0
         self.arn = account.deployment.queue_arn_prefix + queue.name
         self.uuid = str(uuid.uuid5(uuid.NAMESPACE_URL, self.arn))
@@ -44,7 +45,7 @@ class Trigger:
     def receive(self) -> Event | None:
         received = self._sqs.receive_message(
             QueueUrl=self._url,
-            MaxNumberOfMessages=self.queue.batch_size,
+            MaxNumberOfMessages=self.batch_size,
             MessageSystemAttributeNames=["All"],
             MessageAttributeNames=["All"],
         )
@@ -69,7 +70,7 @@ class Trigger:
         return {
             "UUID": self.uuid,
             "EventSourceArn": self.arn,
-            "BatchSize": self.queue.batch_size,
+            "BatchSize": self.batch_size,
             "State": "Enabled" if self.enabled else "Disabled",
             **({} if limit is None else {"ScalingConfig": {"MaximumConcurrency": limit}}),
         }
@@ -119,6 +120,7 @@ class Triggers:
             elif trigger.queue != queue:
                 trigger.queue, trigger.enabled = queue, queue.enabled
                 trigger.max_concurrency = queue.max_concurrency
+                trigger.batch_size = queue.batch_size
 
     def next_at(self) -> Millis | None:
         return min((at for trigger in self if (at := trigger.next_at()) is not None), default=None)
@@ -151,6 +153,7 @@ class Triggers:
                 raise _refusal(call, "ValidationException", f"MaximumConcurrency is {limit}.")
             trigger.max_concurrency = limit
         trigger.enabled = call.params.get("Enabled", trigger.enabled)
+        trigger.batch_size = call.params.get("BatchSize", trigger.batch_size)
         return trigger.describe()
 
 

@@ -17,6 +17,8 @@ SWEEP_SECONDS = 60
 DEFAULT_SHARDS = 4
 # SQS triggers take no lower maximum concurrency. A limit of 1 is kept by a lease.
 MIN_TRIGGER_CONCURRENCY = 2
+# Messages in one receive. A trigger gathers more only by waiting, for a second at least.
+MAX_RECEIVE = 10
 # Results too large for Lambda's response wait under this prefix for their caller, then expire.
 REPLY_PREFIX = "replies/"
 # With a variable's name after it, this holds the `SecretSource` of that variable.
@@ -94,19 +96,32 @@ REPLAY_QUEUE = Queue("replay.fifo", "replay", batch_size=10, fifo=True)
 COMPLETION_QUEUE = Queue("completion", "complete", batch_size=10)
 
 
-def pool_queue(name: str, limit: int | None = None) -> Queue:
-    """At batch size 1, the trigger's maximum concurrency is the pool's limit."""
-    return Queue(
-        f"work-{name}",
-        "step",
-        batch_size=1,
-        max_concurrency=None if limit is None else max(limit, MIN_TRIGGER_CONCURRENCY),
-        enabled=limit != 0,
-    )
+class Share(NamedTuple):
+    """A pool's limit, shared out: up to `workers` invocations, which each run `slots` steps."""
+
+    limit: int
+    workers: int
+    slots: int
+
+
+def share(limit: int, per_worker: int) -> Share:
+    """Neither number falls as the limit rises, so a mix of two shares is within the higher one."""
+    workers = max(limit // per_worker, MIN_TRIGGER_CONCURRENCY)
+    return Share(limit, workers, max(1, min(per_worker, limit // workers)))
+
+
+def pool_queue(name: str, limit: int | None = None, per_worker: int = 1) -> Queue:
+    """The trigger's maximum concurrency, times the slots of a worker, is within the limit."""
+    queue = Queue(f"work-{name}", "step", batch_size=1)
+    if limit is None:
+        return queue
+    _, workers, slots = share(limit, per_worker)
+    batch_size = min(slots, MAX_RECEIVE)
+    return queue._replace(batch_size=batch_size, max_concurrency=workers, enabled=limit != 0)
 
 
 def queues(pools: Iterable[Pool]) -> list[Queue]:
-    pooled = [pool_queue(pool.name, pool.max_parallelism) for pool in pools]
+    pooled = [pool_queue(pool.name, pool.max_parallelism, pool.per_worker) for pool in pools]
     return [REPLAY_QUEUE, COMPLETION_QUEUE, pool_queue(INLINE_POOL), *pooled]
 
 
