@@ -14,7 +14,6 @@ from perdure import (
     ResumeUnsafe,
     StepNotFound,
     WorkflowFailed,
-    WorkflowStillRunning,
     current_step,
 )
 from tests.behaviour.looking import failure, steps
@@ -539,31 +538,6 @@ def test_a_restart_that_would_stay_blocked_drops_nothing(
     with pytest.raises(WorkflowFailed, match="step 1 was"):
         client.restart(handle.id, 2, start_async=start_async)
     assert (handle.status().state, len(steps(client, handle.id))) == ("blocked", 4)
-
-
-def test_a_restart_waits_for_a_kept_child_that_is_handling_its_cancel(app, runtime, client):
-    @app.workflow
-    async def child(ctx):
-        try:
-            await ctx.sleep(600)
-        except asyncio.CancelledError:
-            await ctx.sleep(30)
-            raise
-
-    @app.workflow
-    async def flow(ctx):
-        await ctx.run_workflow(child)
-
-    handle = client.start(flow)
-    runtime.run_until_idle()
-    client.cancel(handle.id, graceful=True)
-    runtime.run_until_idle()
-
-    with pytest.raises(WorkflowStillRunning, match="still handling its cancel"):
-        client.restart(handle.id)
-    runtime.advance(30)
-    client.restart(handle.id)
-    assert handle.result() is None
 
 
 def test_a_step_that_came_after_one_to_be_rerun_is_asked_about(app, client, do, ran):

@@ -68,7 +68,10 @@ def test_a_cleanup_that_the_failure_led_to_much_later_is_still_unsafe(
         client.resume(handle.id)
 
 
-def test_resume_waits_for_a_child_that_is_still_cleaning_up(app, client, runtime):
+@pytest.mark.parametrize(("rewind", "options"), [("resume", {"force": True}), ("restart", {})])
+def test_a_rewind_waits_for_a_child_that_is_still_cleaning_up(
+    app, client, runtime, rewind, options
+):
     @app.workflow
     async def child(ctx):
         try:
@@ -87,9 +90,9 @@ def test_resume_waits_for_a_child_that_is_still_cleaning_up(app, client, runtime
     runtime.run_until_idle()
 
     with pytest.raises(WorkflowStillRunning, match=r"child .* is still handling its cancel"):
-        client.resume(handle.id)
+        getattr(client, rewind)(handle.id)
     runtime.advance(30)
-    client.resume(handle.id, force=True)
+    getattr(client, rewind)(handle.id, **options)
     assert handle.result() is None
 
 

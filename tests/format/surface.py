@@ -24,7 +24,15 @@ FILE = Path(__file__).with_name("surface.json")
 MODULES = ("perdure", "perdure.testing", "perdure_cdk")
 # Users are handed these, and do not make them.
 GIVEN = {
-    *("Context", "CurrentStep", "Handle", "Transaction", "BulkResult", "CheckReport"),
+    *(
+        "AsyncHandle",
+        "Context",
+        "CurrentStep",
+        "Handle",
+        "Transaction",
+        "BulkResult",
+        "CheckReport",
+    ),
     *(
         "CompletionFailure",
         "HistoryEntry",
