@@ -63,6 +63,7 @@ ROUTES = (
     Route("DELETE", "/workflows/{id}", "cleanup"),
     Route("GET", "/workflows/{id}/result", "result"),
     Route("GET", "/workflows/{id}/steps", "list_steps"),
+    Route("GET", "/workflows/{id}/stream", "stream"),
     Route("GET", "/workflows/{id}/history", "history"),
     Route("GET", "/workflows/{id}/export", "export"),
     Route("POST", "/workflows/{id}/begin", "begin", _DONE),

@@ -378,9 +378,8 @@ def test_a_step_reports_progress_that_status_shows(app, client):
     def index() -> None:
         step = current_step()
         step.report_progress({"done": 3})
+        step.report_progress("x" * 2000)  # too large to save, and no reason to fail
         seen.extend(step.client.status(step.workflow_id).in_progress)
-        with pytest.raises(ValueTooLarge):
-            step.report_progress("x" * 2000)
 
     client.start(index).result()
 

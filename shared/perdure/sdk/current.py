@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from perdure.errors import PerdureError
+from perdure.sdk.logger import Logger
 
 if TYPE_CHECKING:
     from perdure.client.client import Client
@@ -17,15 +18,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CurrentStep:
-    """`idempotency_key` is the same across retries and `resume`, and is never another step's."""
+    """`idempotency_key` is the same across retries and `resume`, and is never another step's.
+
+    `last_progress` is what an earlier attempt last reported, or None. `logger` adds the step's ids.
+    """
 
     workflow_id: str
     number: int
     name: str
     attempt: int
     idempotency_key: str
+    last_progress: Any = field(repr=False, compare=False)
+    logger: Logger = field(repr=False, compare=False)
     _make_client: Callable[[], Client] = field(repr=False)
     _save_progress: Callable[[object], None] = field(repr=False)
+    _stream: Callable[[object], None] = field(repr=False)
+    _is_canceled: Callable[[], bool] = field(repr=False)
     _ended: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
 
     @property
@@ -34,9 +42,21 @@ class CurrentStep:
         return self._make_client()
 
     def report_progress(self, value: object) -> None:
-        """Show a value of up to 1 KB in the workflow's status. Each call is one write."""
+        """Show a value of up to 1 KB in the workflow's status. Each call is one write.
+
+        A larger value is not saved, and the log says so.
+        """
         self._check_running()
         self._save_progress(value)
+
+    def stream(self, value: object) -> None:
+        """Append a value to the workflow's stream. It returns at once: call it for each token."""
+        self._check_running()
+        self._stream(value)
+
+    def is_canceled(self) -> bool:
+        """Whether the step's result is no longer wanted. Cheap enough to ask for each token."""
+        return self._ended.is_set() or self._is_canceled()
 
     def _check_running(self) -> None:
         # A task that serves later steps must not be handed this one's idempotency key.

@@ -105,6 +105,7 @@ class Status:
     parent_id: str | None
     reason: WaitReason | None = None
     unreadable: dict[str, str] = field(default_factory=dict, metadata=OMIT_EMPTY)  # as a step's
+    custom_status: Value = None  # what the code last gave `ctx.set_custom_status`
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,35 @@ class Page(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         return iter(self.items)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One value that a step streamed. Read on from it by passing its `cursor` as `after`.
+
+    When a step's `attempt` changes, its output starts afresh. A chunk with `dropped` has no value:
+    it stands for output that was over a limit, and says which.
+    """
+
+    cursor: str
+    step: int
+    attempt: int
+    value: Value
+    step_name: str
+    dropped: str | None = field(default=None, metadata=OMIT_EMPTY)
+
+
+@dataclass(frozen=True)
+class StreamPage:
+    """Pass `cursor` as `after` for what follows, at once if `has_more`.
+
+    `finished` means that the workflow has finished, and that this page is the last.
+    """
+
+    chunks: list[Chunk]
+    cursor: str | None
+    has_more: bool
+    finished: bool
 
 
 @dataclass(frozen=True)
