@@ -84,7 +84,7 @@ class Meter:
         elif call.operation == "SendMessageBatch":
             bodies = [entry["MessageBody"] for entry in call.params["Entries"]]
             self.bill.units[_queue_charge(call.params["QueueUrl"])] += _chunks(bodies)
-        elif call.operation == "GetQueueAttributes":
+        elif call.operation in ("GetQueueAttributes", "ReceiveMessage", "DeleteMessage"):
             self.bill.units[_queue_charge(call.params["QueueUrl"])] += 1
         elif call.operation == "PutEvents":
             for entry in call.params["Entries"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import threading
 from collections.abc import Callable
 
 from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
@@ -43,6 +44,7 @@ class Reporter:
         )
         self._formatter.remove_keys(["location"])
         self._values: dict[tuple[Metric, str | None], list[float]] = {}
+        self._lock = threading.RLock()  # a worker's slots share this
         self.set_level(None)
 
     def set_level(self, level: str | None) -> None:
@@ -58,13 +60,15 @@ class Reporter:
             self._write(self._formatter.format(record).encode(errors="backslashreplace").decode())
 
     def measure(self, metric: Metric, value: float = 1, pool: str | None = None) -> None:
-        values = self._values.setdefault((metric, pool if metric.per_pool else None), [])
-        values.append(value)
-        if len(values) >= _MOST_VALUES:
-            self.flush()
+        with self._lock:
+            values = self._values.setdefault((metric, pool if metric.per_pool else None), [])
+            values.append(value)
+            if len(values) >= _MOST_VALUES:
+                self.flush()
 
     def flush(self) -> None:
-        measured, self._values = self._values, {}
+        with self._lock:
+            measured, self._values = self._values, {}
         for pool in dict.fromkeys(pool for _, pool in measured):
             document = EphemeralMetrics(namespace=telemetry.NAMESPACE)
             document.service = ""  # it would be one more dimension

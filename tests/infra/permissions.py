@@ -5,7 +5,7 @@ test_permissions.py holds the synthesized roles to the same table.
 """
 
 from perdure.model.topology import TABLES
-from perdure_cdk.grants import GRANTS, POOL_QUEUES, TRIGGERS, Grant
+from perdure_cdk.grants import GRANTS, POLLING, POOL_QUEUES, TRIGGERS, Grant
 
 # A transaction is not an action of its own: each of its items needs one.
 _ITEM_ACTIONS = {
@@ -14,6 +14,8 @@ _ITEM_ACTIONS = {
     "Delete": "DeleteItem",
     "ConditionCheck": "ConditionCheckItem",
 }
+# A worker fills its free slots with what its role is given for the trigger's polling.
+_REFILLING = {Grant("step", action, POOL_QUEUES) for action in POLLING}
 
 
 def needed(calls, deployment):
@@ -29,7 +31,7 @@ def needed(calls, deployment):
 
 def denied(calls, deployment):
     """The grants that `calls` need and their functions' roles lack."""
-    return sorted(needed(calls, deployment) - GRANTS)
+    return sorted(needed(calls, deployment) - GRANTS - _REFILLING)
 
 
 def _requests(call, deployment, tables):

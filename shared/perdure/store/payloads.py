@@ -6,6 +6,7 @@ written first, so that an object whose own row never follows is found and delete
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
@@ -38,13 +39,19 @@ def pointer_of(upload: PendingUpload) -> Payload:
     return _POINTER + upload.slot.encode()
 
 
+class _Ahead(threading.local):
+    """Each of a worker's slots replays in a thread of its own."""
+
+    reader: ReadAhead | None = None
+
+
 class Payloads:
     def __init__(self, bucket: str, caller: Caller, database: Database) -> None:
         self._bucket = bucket
         self._caller = caller
         self._database = database
         self.unsettled: list[PendingUpload] = []
-        self._ahead: ReadAhead | None = None
+        self._ahead = _Ahead()
 
     def pack(self, data: bytes, owner: str, workflow_id: str, limit: int = INLINE_BYTES) -> Payload:
         packed = packing.compress(data)
@@ -64,7 +71,7 @@ class Payloads:
         if not is_pointer(payload):
             return packing.expand(payload)
         key = payload[1:].decode()
-        if self._ahead is not None and (fetched := self._ahead.take(key)) is not None:
+        if (ahead := self._ahead.reader) is not None and (fetched := ahead.take(key)) is not None:
             return packing.expand(fetched)
 
         def download() -> bytes:
@@ -84,11 +91,11 @@ class Payloads:
         """Say what the block will load, in order, so that it can be fetched side by side."""
         keys = [each[1:].decode() for each in payloads if each and is_pointer(each)]
         with closing(ReadAhead(self._caller.aws, self._bucket, keys)) as ahead:
-            outer, self._ahead = self._ahead, ahead if len(keys) > 1 else None
+            outer, self._ahead.reader = self._ahead.reader, ahead if len(keys) > 1 else None
             try:
                 yield
             finally:
-                self._ahead = outer
+                self._ahead.reader = outer
 
     def copy(self, payload: Payload | None, owner: str, workflow_id: str) -> Payload | None:
         """The same value, for a row that may outlive the one that it came from."""

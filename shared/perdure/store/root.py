@@ -46,18 +46,20 @@ class Store:
         raise Unavailable(f"EventBridge refused: {code}")
 
     def align_trigger(self, queue: topology.Queue) -> None:
-        """Give the queue's event source mapping the concurrency and state that `queue` has."""
+        """Give the queue's event source mapping its concurrency, batch size and state."""
         source = self.deployment.queue_arn_prefix + queue.name
         listed = self.caller.call("lambda", "list_event_source_mappings", EventSourceArn=source)
         for mapping in listed["EventSourceMappings"]:
             enabled = mapping["State"] not in ("Disabled", "Disabling")
             concurrency = mapping.get("ScalingConfig", {}).get("MaximumConcurrency")
-            if (enabled, concurrency) != (queue.enabled, queue.max_concurrency):
+            wanted = (queue.enabled, queue.max_concurrency, queue.batch_size)
+            if (enabled, concurrency, mapping["BatchSize"]) != wanted:
                 self.caller.call(
                     "lambda",
                     "update_event_source_mapping",
                     UUID=mapping["UUID"],
                     Enabled=queue.enabled,
+                    BatchSize=queue.batch_size,
                     ScalingConfig={"MaximumConcurrency": queue.max_concurrency},
                 )
 
