@@ -48,6 +48,7 @@ from perdure.sdk.transaction import Transaction
 from perdure.sdk.views import (
     BulkResult,
     CheckReport,
+    Chunk,
     Completion,
     CompletionFailure,
     HistoryEntry,
@@ -56,6 +57,7 @@ from perdure.sdk.views import (
     ResumePlan,
     Status,
     StepInfo,
+    StreamPage,
     WaitReason,
 )
 
@@ -71,6 +73,7 @@ __all__ = [
     "AttributeNotStored",
     "BulkResult",
     "CheckReport",
+    "Chunk",
     "Client",
     "Completion",
     "CompletionFailure",
@@ -111,6 +114,7 @@ __all__ = [
     "StepLost",
     "StepNotFound",
     "StepState",
+    "StreamPage",
     "Transaction",
     "Unavailable",
     "UnknownFunction",

@@ -108,7 +108,7 @@ class Workflow(NamedTuple):
     fatal: Payload | None = None  # the numbers of the steps that the error leads to
     unwanted: Payload | None = None  # the numbers of the children withdrawn as it failed
     custom_status: Payload | None = None
-    custom_digest: bytes | None = None  # of a custom status that is in S3
+    custom_digest: bytes | None = None  # tells whether it has changed, with no read of S3
     unpublished: bool = False  # its worker has yet to publish the finish, which has no outbox row
     inline_only: bool = False  # S3 has no object of it that only a listing would find
     retention: Millis | None = None
