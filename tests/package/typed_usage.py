@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any, assert_type
 
-from perdure import App, Client, Context, Event, Transaction
+from perdure import App, AsyncClient, AsyncHandle, Client, Context, Event, Status, Transaction
 
 app = App()
 
@@ -89,3 +89,20 @@ def outside(client: Client) -> None:
     client.start(measure, 1)  # wrong
     client.options(colour="red")  # wrong
     len(client.start(child, "a").result())  # wrong
+
+
+async def outside_and_awaited(client: AsyncClient) -> None:
+    assert_type(await (await client.start(child, "a")).result(), bool)
+    assert_type(await client.options(id="i").start(measure, "a"), AsyncHandle[int])
+    assert_type(await client.start(fetch, "a"), AsyncHandle[bytes])
+    assert_type(await client.start(save, "a"), AsyncHandle[float])
+    assert_type(await client.start_many(measure, ["a"]), list[AsyncHandle[Any]])
+    assert_type(await client.fork("i", from_step=2), AsyncHandle[Any])
+    assert_type(await client.status(id="i"), Status)
+    assert_type((await client.cancel_all(child, graceful=True)).matched, int)
+    await client.start(child, 1)  # wrong
+    await client.status(1)  # wrong
+    await client.cancel("i", gently=True)  # wrong
+    await client.cancel_all(gently=True)  # wrong
+    client.options(colour="red")  # wrong
+    client.cancel("i")  # wrong
