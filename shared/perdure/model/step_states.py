@@ -149,7 +149,7 @@ def fail_attempt(step: Step, error: Payload, now: Millis, jitter: float) -> Step
         return fail(step, error, now)._replace(token=None)
     not_before = now + policy.backoff(step.attempts, jitter)
     retry = step._replace(state=StepState.PENDING, error=error, not_before=not_before)
-    return queue(retry._replace(progress=None), now)
+    return queue(retry, now)
 
 
 def _policy_of(step: Step) -> Retry:
@@ -160,7 +160,7 @@ def _policy_of(step: Step) -> Retry:
 
 def commit_attempt(claimed: Step, after: Step) -> Update:
     """Write what came of an attempt, unless its claim has been superseded."""
-    changes = {**difference(claimed, after), "progress": None}
+    changes = difference(claimed, after) | ({"progress": None} if after.finished else {})
     return Update(claimed, changes, {"revision": 1}, claim_fence(claimed))
 
 
