@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
+
+_LONGEST_WAIT = timedelta(days=1000 * 365)
 
 
 @dataclass(frozen=True)
@@ -139,6 +143,29 @@ class EventError(PerdureError):
 
 class NonRetryableError(PerdureError):
     """Raise this, or a subclass, in an action to end its retries."""
+
+
+class RetryAfter(PerdureError):
+    """Raise this in a step to be retried no sooner than `duration`, a timedelta or seconds.
+
+    With `pause_pool`, no step of its pool starts until then. The attempt counts like any other.
+    """
+
+    def __init__(self, duration: timedelta | float, pause_pool: bool = False) -> None:
+        seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds):
+            raise InvalidRequest(f"RetryAfter takes a timedelta or seconds, not {duration!r:.80}.")
+        if seconds > _LONGEST_WAIT.total_seconds():
+            raise InvalidRequest(f"RetryAfter takes at most 1,000 years, not {duration!r:.80}.")
+        if not isinstance(pause_pool, bool):
+            raise InvalidRequest(f"pause_pool must be True or False, not {pause_pool!r:.80}.")
+        # A wait that was worked out from a time which has just passed is negative.
+        self.duration = timedelta(seconds=max(seconds, 0))
+        self.pause_pool = pause_pool
+        super().__init__(self.duration, pause_pool)
+
+    def __str__(self) -> str:
+        return f"The step asked to be retried after {self.duration.total_seconds():g} s."
 
 
 class ConditionFailed(PerdureError):

@@ -1,4 +1,8 @@
-"""Each pool's settings: what the app declares, overridden by what `configure` stored."""
+"""Each pool's settings: what the app declares, overridden by what `configure` stored.
+
+A pause from `RetryAfter` is in the same rows, which every worker reads anyway. It needs nobody to
+end it, and a pool that is never paused pays nothing for it.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,8 @@ _FRESH_FOR = 2 * SECOND
 # Every container reads this one key, and DynamoDB serves a key 3,000 times a second. So one that
 # is throttled there asks less often, and this allows for 180,000 containers.
 _FRESH_FOR_AT_MOST = MINUTE
+# One pause is usually followed by more. For this long after it, no step starts on an old reading.
+_WARY_FOR = 15 * MINUTE
 _PROBE_GAP = 30 * SECOND
 _PROBE_PRESUMED_LOST = 5 * MINUTE
 # Even in a queue with no order at all, a message is passed this often once in 256 times.
@@ -69,8 +75,27 @@ class Pools:
         return self.settings(pool).log_level or self.settings(DEFAULT_POOL).log_level
 
     def configure(self, pool: str, changes: dict[str, Any]) -> None:
+        if changes.get("was_reset"):
+            changes = {**changes, "paused_until": 0}
         self._update(pool, changes)
         Pools._last_change = next(Pools._changes)
+
+    def pause(self, pool: str, until: Millis) -> None:
+        """A pause is only ever made longer."""
+        self._update(pool, {"paused_until": until}, paused_until=AtMost(until))
+        Pools._last_change = next(Pools._changes)
+
+    def paused_until(self, pool: str) -> Millis | None:
+        until = self.settings(pool).paused_until
+        return until if until > self._store.caller.clock.now() else None
+
+    def paused_for(self, pool: str) -> Millis:
+        """How long a step that is about to start must wait. 0 if it need not."""
+        until, now = self.settings(pool).paused_until, self._store.caller.clock.now()
+        is_throttled = self._fresh_for > _FRESH_FOR
+        if until <= now < until + _WARY_FOR and self._read_at < now and not is_throttled:
+            self.refresh()
+        return max(0, self.settings(pool).paused_until - self._store.caller.clock.now())
 
     def align_trigger(self, pool: str) -> None:
         self._store.align_trigger(topology.pool_queue(pool, self.limit(pool)))
@@ -87,7 +112,7 @@ class Pools:
         known = self.settings(pool)
         on_its_way = known.marker_sent_at > known.drained_to
         gap = _PROBE_PRESUMED_LOST if on_its_way else _PROBE_GAP
-        if self.limit(pool) == 0 or now < known.marker_sent_at + gap:
+        if self.limit(pool) == 0 or now < max(known.paused_until, known.marker_sent_at + gap):
             return []
         won = self._update(pool, {"marker_sent_at": now}, marker_sent_at=known.marker_sent_at)
         self.refresh()
@@ -100,6 +125,8 @@ class Pools:
         A standard queue may let it overtake, so it proves nothing while messages are waiting. A
         backlog that shrinks is waited out. One that lasts must not keep a lost step lost for ever.
         """
+        if probe.sent_at < self.settings(probe.pool).paused_until:
+            return  # the queue only looks empty: a pause delays its messages
         backlog, _, _ = self._store.backlog(topology.pool_queue(probe.pool))
         is_shrinking = probe.backlog is None or backlog < probe.backlog
         laps = (probe.laps or 0) + (not is_shrinking)

@@ -31,6 +31,7 @@ class RetryPolicy:
     initial_backoff: float = 0.5
     base: float = 2
     max_backoff: float | None = None
+    jitter: bool = True
 
 
 _Function = Annotated[Callable[..., Any] | str, _sent_as(str)]

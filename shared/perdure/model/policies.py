@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from perdure.errors import DefinitionError, InvalidRequest
+from perdure.errors import DefinitionError, InvalidRequest, LimitExceeded
 from perdure.model.clock import HOUR, MINUTE, Duration, Millis, span
 
 DEFAULT_POOL = "default"
@@ -19,6 +19,7 @@ MAX_TIMEOUT = 14 * MINUTE
 MAX_STEPS = 100_000
 STEPS_WARNING = 10_000
 MAX_NAME_LENGTH = 256
+_EXACT = " exact"  # ends the stored form of a `Retry` with no jitter
 
 
 def check_count(value: int, what: str, lowest: int, highest: int = 10**9) -> int:
@@ -52,12 +53,16 @@ def check_timeout(timeout: Duration, what: str) -> Millis:
 
 @dataclass(frozen=True)
 class Retry:
-    """Attempt n is followed by a wait of about `initial_backoff * base ** (n - 1)`."""
+    """Attempt n is followed by a wait of `initial_backoff * base ** (n - 1)`.
+
+    With `jitter`, each wait is drawn at random from half of that to all of it.
+    """
 
     max_attempts: int = 5
     initial_backoff: Duration = 0.5
     base: float = 2
     max_backoff: Duration | None = None
+    jitter: bool = True
 
     def __post_init__(self) -> None:
         check_count(self.max_attempts, "max_attempts", 1)
@@ -66,25 +71,28 @@ class Retry:
             span(self.max_backoff, "max_backoff")
         if not isinstance(self.base, int | float) or not 1 <= self.base <= 1000:
             raise InvalidRequest(f"base must be a number from 1 to 1,000, not {self.base!r}.")
+        if not isinstance(self.jitter, bool):
+            raise InvalidRequest(f"jitter must be True or False, not {self.jitter!r}.")
 
     def backoff(self, attempt: int, jitter: float) -> Millis:
-        """The wait after `attempt`: from half of the nominal one to all of it, by `jitter`."""
+        """The wait after `attempt`. `jitter` is a random number from 0 to 1."""
         initial, ceiling = self._bounds()
         try:
             nominal = min(initial * float(self.base) ** (attempt - 1), ceiling)
         except OverflowError:
             nominal = ceiling if initial else 0
-        return round(nominal * (1 + jitter) / 2)
+        return round(nominal * (1 + jitter) / 2 if self.jitter else nominal)
 
     def to_text(self) -> str:
         """The form kept on a row, so that a lost attempt can be judged without the code."""
         initial, ceiling = self._bounds()
-        return f"{self.max_attempts} {initial} {self.base} {ceiling}"
+        return f"{self.max_attempts} {initial} {self.base} {ceiling}{'' if self.jitter else _EXACT}"
 
     @classmethod
     def from_text(cls, text: str) -> Retry:
-        attempts, initial, base, ceiling = text.split()
-        return cls(int(attempts), int(initial) / 1000, float(base), int(ceiling) / 1000)
+        attempts, initial, base, ceiling = text.removesuffix(_EXACT).split()
+        jitter = not text.endswith(_EXACT)
+        return cls(int(attempts), int(initial) / 1000, float(base), int(ceiling) / 1000, jitter)
 
     def _bounds(self) -> tuple[Millis, Millis]:
         initial = span(self.initial_backoff, "initial_backoff")
@@ -135,6 +143,15 @@ class Pool:
             check_count(self.rate[0], "The number of starts in rate", 1)
             if not span(self.rate[1], "The period of rate"):
                 raise DefinitionError("The period of rate must be above 0.")
+
+    def refusal(self, step: str, cost: int) -> LimitExceeded | None:
+        """The error of a step that could never start, however long it waited."""
+        if self.rate is None or cost <= self.rate[0]:
+            return None
+        return LimitExceeded(
+            f"The cost of {step} is {cost:,}, more than the whole rate of pool {self.name!r}, "
+            f"which is {self.rate[0]:,}. Split the work, or raise the rate."
+        )
 
 
 @dataclass(frozen=True)

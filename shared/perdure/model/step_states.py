@@ -142,14 +142,18 @@ def release(step: Step, resend_at: Millis | None) -> Update:
 
 
 @transition({Phase.CLAIMED}, to={Phase.FAILED, *SENT_OR_DEFERRED})
-def fail_attempt(step: Step, error: Payload, now: Millis, jitter: float) -> Step:
-    """Queued for another attempt after a backoff, or failed if that was the last."""
-    policy = _policy_of(step)
-    if step.attempts >= policy.max_attempts:
+def fail_attempt(
+    step: Step, error: Payload, now: Millis, jitter: float, least_wait: Millis | None = 0
+) -> Step:
+    """Queued again after a backoff. Failed if it was the last attempt, or `least_wait` is None."""
+    if least_wait is None or not has_attempts_left(step):
         return fail(step, error, now)._replace(token=None)
-    not_before = now + policy.backoff(step.attempts, jitter)
-    retry = step._replace(state=StepState.PENDING, error=error, not_before=not_before)
-    return queue(retry, now)
+    not_before = now + max(_policy_of(step).backoff(step.attempts, jitter), least_wait)
+    return queue(step._replace(state=StepState.PENDING, error=error, not_before=not_before), now)
+
+
+def has_attempts_left(step: Step) -> bool:
+    return step.attempts < _policy_of(step).max_attempts
 
 
 def _policy_of(step: Step) -> Retry:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import os
@@ -9,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar, overload
 
 from perdure.errors import DefinitionError, UnknownFunction
@@ -28,6 +30,7 @@ from perdure.sdk.declaration import Declaration, guarded, workflow_slips
 from perdure.values.signature import Signature
 
 Function: TypeAlias = Callable[..., Any]
+RetryIf: TypeAlias = Callable[[Any], bool | timedelta]
 F = TypeVar("F", bound=Function)
 
 _MARK = "__perdure_definition__"
@@ -46,6 +49,7 @@ class Definition:
     pool: str | None = None
     timeout: Millis | None = None
     unstable_args: frozenset[str] = frozenset()  # parameters that a replay does not compare
+    retry_if: RetryIf | None = None
 
     @property
     def outermost(self) -> Function:
@@ -56,7 +60,8 @@ class Definition:
 class App:
     """The workflows, steps and pools of one deployment.
 
-    `retry` applies to actions that say nothing else; `default_retry` is what `retry=True` means.
+    `retry` and `retry_if` apply to actions that say nothing else. `default_retry` is what
+    `retry=True` means.
     """
 
     def __init__(
@@ -66,6 +71,7 @@ class App:
         retry: Retry | bool | None = None,
         default_retry: Retry | None = None,
         guard: Guard | None = None,
+        retry_if: RetryIf | None = None,
     ) -> None:
         self.pools: dict[str, Pool] = {}
         for pool in pools:
@@ -75,6 +81,7 @@ class App:
         if not isinstance(default_retry, Retry | None):
             raise DefinitionError(f"default_retry must be a Retry, not {default_retry!r}.")
         self.retry = check_retry(retry)
+        self.retry_if = _check_retry_if(retry_if)
         self.default_retry = default_retry or Retry()
         self.guard = guard or Guard()
         self.workflows: dict[str, Definition] = {}
@@ -100,14 +107,19 @@ class App:
         *,
         name: str | None = None,
         retry: Retry | bool | None = None,
+        retry_if: RetryIf | None = None,
         pool: str | None = None,
         timeout: Duration | None = None,
         unstable_args: bool | Iterable[str] = False,
     ) -> Callable[[F], F]: ...
     def action(self, *function: Function, **options: Any) -> Any:
-        """Register a step with side effects. It runs at most `retry.max_attempts` times."""
+        """Register a step with side effects. It runs at most `retry.max_attempts` times.
+
+        `retry_if(error)` is asked before each retry: False gives up, and a timedelta is the least
+        time to wait.
+        """
         return self._decorate(
-            StepKind.ACTION, function, options, {"retry", "timeout", "unstable_args"}
+            StepKind.ACTION, function, options, {"retry", "retry_if", "timeout", "unstable_args"}
         )
 
     @overload
@@ -199,6 +211,7 @@ class App:
         pool: str | None = None,
         timeout: Duration | None = None,
         unstable_args: bool | Iterable[str] = False,
+        retry_if: RetryIf | None = None,
     ) -> Function:
         if not inspect.isfunction(function) and not inspect.ismethod(function):
             remedy = "Give options by keyword."
@@ -230,6 +243,7 @@ class App:
             pool=None if pool is None else self.check_pool(pool),
             timeout=None if timeout is None else check_timeout(timeout, f"The timeout of {name}"),
             unstable_args=_unstable(name, signature, unstable_args),
+            retry_if=_check_retry_if(retry_if),
         )
         (self.workflows if kind is StepKind.WORKFLOW else self.steps)[name] = definition
         for each in (function, returned):
@@ -261,6 +275,24 @@ def _check_shape(kind: StepKind, name: str, function: Function) -> None:
         raise DefinitionError(f"Step {name} is a generator. Return a list instead.")
     if kind in _FIRST_PARAMETER and not inspect.signature(function).parameters:
         raise DefinitionError(f"The {kind} {name} must take `{_FIRST_PARAMETER[kind]}` first.")
+
+
+def _check_retry_if(retry_if: RetryIf | None) -> RetryIf | None:
+    if retry_if is None:
+        return None
+    if isinstance(retry_if, type) or not callable(retry_if):
+        raise DefinitionError(
+            f"retry_if must be a function of the error, not {retry_if!r:.80}. To retry some "
+            "classes, write `lambda error: isinstance(error, (OneError, AnotherError))`."
+        )
+    if inspect.iscoroutinefunction(retry_if):
+        raise DefinitionError("retry_if must be a plain function, not an `async def`.")
+    try:
+        with contextlib.suppress(ValueError):  # some callables of the standard library have none
+            inspect.signature(retry_if).bind(None)
+    except TypeError as error:
+        raise DefinitionError(f"retry_if must take one argument, the error: {error}.") from None
+    return retry_if
 
 
 def _place(function: Function) -> str:
