@@ -98,7 +98,8 @@ class Pools:
         return max(0, self.settings(pool).paused_until - self._store.caller.clock.now())
 
     def align_trigger(self, pool: str) -> None:
-        self._store.align_trigger(topology.pool_queue(pool, self.limit(pool)))
+        per_worker = self._app.pools[pool].per_worker
+        self._store.align_trigger(topology.pool_queue(pool, self.limit(pool), per_worker))
 
     def align_triggers(self) -> None:
         """A deploy puts a trigger back as the template has it; a stored limit outlives that."""
