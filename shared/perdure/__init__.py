@@ -22,6 +22,7 @@ from perdure.errors import (
     PerdureError,
     Question,
     ResumeUnsafe,
+    RetryAfter,
     RunawayWorkflow,
     StepFailed,
     StepLost,
@@ -45,6 +46,7 @@ from perdure.sdk.app import App
 from perdure.sdk.current import CurrentStep, current_step
 from perdure.sdk.event import Event
 from perdure.sdk.transaction import Transaction
+from perdure.sdk.transient import is_transient
 from perdure.sdk.views import (
     BulkResult,
     CheckReport,
@@ -105,6 +107,7 @@ __all__ = [
     "ResumePlan",
     "ResumeUnsafe",
     "Retry",
+    "RetryAfter",
     "RunawayWorkflow",
     "State",
     "Status",
@@ -130,6 +133,7 @@ __all__ = [
     "WorkflowStillRunning",
     "current_context",
     "current_step",
+    "is_transient",
 ]
 
 _CLIENT_MODULES = {

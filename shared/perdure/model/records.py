@@ -179,6 +179,7 @@ class Step(NamedTuple):
     function: str | None = None  # its registered name, where the call gave the step another
     pool: str | None = None
     limit_key: str | None = None
+    cost: int = 1  # what each attempt counts against its pool's rate
     retry: str | None = None
     timeout: Millis = DEFAULT_TIMEOUT
     hook: bool = False  # its argument is a Completion

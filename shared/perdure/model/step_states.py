@@ -178,7 +178,7 @@ def complete(step: Step, result: Payload | None, now: Millis) -> Step:
     )
 
 
-@transition({Phase.CLAIMED, Phase.WAITING}, to={Phase.FAILED})
+@transition(ANY - FINISHED, to={Phase.FAILED})
 def fail(step: Step, error: Payload | None, now: Millis) -> Step:
     return step._replace(state=StepState.FAILED, error=error, result=None, completed_at=now)
 
