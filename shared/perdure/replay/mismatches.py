@@ -16,6 +16,8 @@ from perdure.sdk.app import Definition
 from perdure.values import failures
 from perdure.values.tagged import dumps, loads
 
+_LIBRARIES = {"perdure", "perdure_functions", *sys.stdlib_module_names}
+
 WAY_OUT = (
     "Deploy the earlier code, guard the change with ctx.patched(), or restart the workflow from "
     "that step."
@@ -78,7 +80,8 @@ def _plain(args: bytes) -> bytes:
 
 def _is_library(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in ("perdure", "perdure_functions", "asyncio")
+    # A NamedTuple's constructor is generated, in a namespace of its own.
+    return package in _LIBRARIES or package.startswith("namedtuple_")
 
 
 def own_lines(frames: Iterable[tuple[FrameType, int]]) -> str:
