@@ -24,6 +24,7 @@ class Options(NamedTuple):
     timeout: Millis | None = None
     pool: str | None = None
     limit_key: str | None = None
+    cost: int = 1
     run_after: Millis | None = None
     run_at: Millis | None = None
     inline: bool = False
