@@ -77,6 +77,11 @@ class Execution:
         return self._runner.has_waited
 
     @property
+    def custom_status(self) -> bytes | None:
+        """The JSON of what the code last gave `ctx.set_custom_status`."""
+        return self._runner.custom_status
+
+    @property
     def open(self) -> Mapping[int, Call]:
         """The calls that wait for an outcome, by step number."""
         return self._issuer.open

@@ -62,6 +62,7 @@ class Runner:
         self.ending: Ending | None = None
         self.cancel_delivered = False
         self.has_waited = False
+        self.custom_status: bytes | None = None  # as JSON
         self._guard = app.guard
         self._continuations = run_input.continuations
         self._load = load
