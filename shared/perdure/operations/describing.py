@@ -97,7 +97,10 @@ class Describer:
         in_progress = [self.step(workflow, step) for step in open_steps or ()]
         wait = _NO_WAIT if open_steps is None else self._workflow_wait(workflow, in_progress)
         values, unreadable = self.values(
-            args=run_input.args, context=run_input.context, result=workflow.result
+            args=run_input.args,
+            context=run_input.context,
+            result=workflow.result,
+            custom_status=workflow.custom_status,
         )
         return Status(
             workflow.id,
@@ -116,6 +119,7 @@ class Describer:
             workflow.parent_id,
             wait.reason,
             unreadable=unreadable,
+            custom_status=values["custom_status"],
         )
 
     def step(self, workflow: Workflow, step: Step) -> StepInfo:
