@@ -104,6 +104,7 @@ class Context:
         run_at: datetime | None = None,
         inline: bool | None = None,
         unstable_args: bool | None = None,
+        cost: int | None = None,
     ) -> Context:
         """A context whose calls have these defaults, on top of this one's."""
         if run_after is not None and run_at is not None:
@@ -114,6 +115,7 @@ class Context:
             "timeout": None if timeout is None else check_timeout(timeout, "timeout"),
             "pool": None if pool is None else self._issuer.app.check_pool(pool),
             "limit_key": None if limit_key is None else check_name(limit_key, "limit_key"),
+            "cost": None if cost is None else check_count(cost, "cost", 1),
             "inline": inline,
             "unstable_args": unstable_args,
         }
