@@ -43,6 +43,8 @@ TABLE = {
     "block": ((b"e", -5), "STARTING RUNNING BLOCKED", "BLOCKED"),
     "continue_as_new": (("next", NOW), "RUNNING", "STARTING"),
     "complete": ((b"r", NOW), "RUNNING", "COMPLETED"),
+    "await_publication": ((None, NOW), "COMPLETED", None),
+    "clear_unpublished": ((), "COMPLETED", None),
     "fail": ((b"e", b"f", NOW), "RUNNING", "FAILED"),
     "cancel": ((NOW,), UNFINISHED, "CANCELED"),
     "mark_deleting": ((NOW,), f"{UNFINISHED} DRAFT COMPLETED FAILED CANCELED", "DELETING"),
@@ -95,6 +97,16 @@ def test_only_a_cancel_a_rewind_and_a_deletion_raise_the_generation():
 def test_a_finished_workflow_is_due_only_for_its_retention():
     assert (FAILED.due_at, FAILED.patrol_at, FAILED.alarm_at) == (None, None, None)
     assert states.complete(RUNNING._replace(retention=60), b"r", NOW).due_at == NOW + 60
+
+
+@pytest.mark.parametrize(
+    ("was_due", "is_due"), [(9000, 9000), (None, 65_000), (-5, 65_000), (10**9, 65_000)]
+)
+def test_an_unpublished_finish_is_due_soon_and_afterwards_only_for_its_retention(was_due, is_due):
+    completed = states.complete(RUNNING._replace(retention=10**9), b"r", NOW)
+    waiting = states.await_publication(completed, was_due, NOW)
+    assert waiting.due_at == is_due
+    assert states.clear_unpublished(waiting).after == completed
 
 
 def test_a_rewind_forgets_the_ending_and_what_raced_with_its_read():

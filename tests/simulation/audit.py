@@ -75,6 +75,7 @@ def check_rest(world):
     for workflow in mirror.workflows.values():
         id, parent = workflow.id, mirror.owner(workflow.parent_run)
         require(workflow.state not in (DELETING, DRAFT), f"{id} is stuck as {workflow.state}")
+        require(not workflow.unpublished, f"the finish of {id} is left unpublished")
         is_owned = parent or not workflow.parent_id or workflow.retention == 0
         require(is_owned, f"{id} has outlived its parent's journal, and will never be deleted")
         if workflow.state == State.RUNNING:

@@ -24,7 +24,7 @@ from perdure.model.side_records import (
     PoolSettings,
     RewindRecord,
 )
-from tests.simulation import audit
+from tests.simulation import audit, debts
 from tests.simulation.application import hook_key
 from tests.simulation.mirror import describe, name_of
 from tests.simulation.scheduler import START
@@ -57,6 +57,7 @@ class Monitor:
         if scheduler.trace is not None:
             for old, new in changes:
                 scheduler.note(process.name, f"  {describe(old, new, START)}")
+        debts.on_commit(self._world, process, changes)
         for old, new in changes:
             match new or old:
                 case Workflow():

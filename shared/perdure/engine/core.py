@@ -59,6 +59,7 @@ class Engine:
         self.cache: Cache[Any] = Cache()
         self.pools = Pools(app, store)
         self.release_stamp = schedule.release_stamp(store.deployment.release)
+        self.publish_failed_at: Millis = 0  # when a worker last could not publish its finish
         self._began: Millis = 0
 
     @property

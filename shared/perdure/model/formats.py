@@ -20,7 +20,7 @@ _SHARED = (PoolSettings, Limiter, Waiter)
 # Format 1's worker claims a step before it reads the step or its workflow, and a refusal after that
 # costs an attempt. So none of these is set while a `Work` message of format 1 may still be due.
 UPGRADING_FIELDS: dict[type[Any], frozenset[str]] = {
-    Workflow: frozenset({"result"}),
+    Workflow: frozenset({"result", "unpublished"}),
     RunInput: frozenset({"args", "seeds"}),
     Step: frozenset({"args", "completed_at"}),
 }

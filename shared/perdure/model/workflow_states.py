@@ -26,7 +26,7 @@ from typing import Any
 
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.records import ACTIVE, DELETING, DRAFT, Payload, State, Workflow
-from perdure.model.schedule import AlarmPlan, earliest
+from perdure.model.schedule import LONGEST_CHECK_GAP, AlarmPlan, earliest
 from perdure.model.state_machine import StateMachine
 from perdure.model.writes import Update, difference
 
@@ -219,14 +219,31 @@ def despite_wake(commit: Update) -> Update:
 
 
 def _finish(workflow: Workflow, state: State, now: Millis, **outcome: Any) -> Workflow:
-    due_at = None if workflow.retention is None else now + workflow.retention
     idle = _reset(workflow, "result", "error", "fatal", "patrol_at", "alarm_at")
-    return idle._replace(state=state, finished_at=now, due_at=due_at, **outcome)
+    return idle._replace(state=state, finished_at=now, due_at=_expiry(workflow, now), **outcome)
+
+
+def _expiry(workflow: Workflow, finished_at: Millis) -> Millis | None:
+    return None if workflow.retention is None else finished_at + workflow.retention
 
 
 @transition({Phase.RUNNING}, to={Phase.COMPLETED})
 def complete(workflow: Workflow, result: Payload, now: Millis) -> Workflow:
     return _finish(workflow, State.COMPLETED, now, result=result)
+
+
+@transition({Phase.COMPLETED})
+def await_publication(workflow: Workflow, was_due: Millis | None, now: Millis) -> Workflow:
+    """Its worker will publish the finish. Moving `due_at` would cost two index writes."""
+    is_soon = was_due is not None and 0 < was_due <= now + LONGEST_CHECK_GAP
+    return workflow._replace(unpublished=True, due_at=was_due if is_soon else now + MINUTE)
+
+
+@transition({Phase.COMPLETED})
+def clear_unpublished(workflow: Workflow) -> Update:
+    """The finish is published, or else it gets its outbox row in the same transaction."""
+    changes = {"unpublished": False, "due_at": _expiry(workflow, workflow.finished_at or 0)}
+    return Update(workflow, changes, expect={**generation_fence(workflow), "unpublished": True})
 
 
 @transition({Phase.RUNNING}, to={Phase.FAILED})

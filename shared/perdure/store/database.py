@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import islice
 from operator import and_
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from perdure.errors import Unavailable
 from perdure.model.clock import Millis
@@ -25,6 +25,13 @@ T = TypeVar("T")
 _BATCH_GET = 100
 _BATCH_WRITE = 25
 _SINGLE = {"Put": "put_item", "Update": "update_item", "Delete": "delete_item"}
+
+
+class Slot(NamedTuple):
+    """A row of any type: its key, and those of its values that may be payloads."""
+
+    key: RowKey
+    values: list[bytes]
 
 
 def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -74,10 +81,11 @@ class Database:
     def journal(self, run: str) -> Iterator[Step | RunInput | LogPage | PlanRow]:
         return map(journal_row, self._items(Step, run))
 
-    def slots(self, kind: type[Any], partition: str) -> Iterator[RowKey]:
-        """The key of every row in a partition of the events or config table, whatever its type."""
+    def slots(self, kind: type[Any], partition: str) -> Iterator[Slot]:
+        """Every row in a partition of the events or config table, whatever its type."""
         for item in self._items(kind, partition):
-            yield RowKey(kind, (partition, item["slot"]["S"]))
+            values = [each["B"] for each in item.values() if "B" in each]
+            yield Slot(RowKey(kind, (partition, item["slot"]["S"])), values)
 
     def write(self, *changes: Write, stale_after: Millis | None = None) -> None:
         """Make all the changes or none. Raises `WriteConflict` if a condition fails.

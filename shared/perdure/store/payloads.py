@@ -35,6 +35,13 @@ def is_pointer(payload: Payload | None) -> bool:
     return payload is not None and payload.startswith(_POINTER)
 
 
+def pointers_in(rows: Iterable[Iterable[object]]) -> list[Payload]:
+    """By their whole prefix, since a row also has bytes that are no payload, such as a digest."""
+    prefix = _POINTER + PAYLOAD_PREFIX.encode()
+    values = (value for row in rows for value in row if isinstance(value, bytes))
+    return [value for value in values if value.startswith(prefix)]
+
+
 def pointer_of(upload: PendingUpload) -> Payload:
     return _POINTER + upload.slot.encode()
 

@@ -6,16 +6,16 @@ from functools import partial
 
 from perdure.engine.background import sweeper
 from perdure.engine.core import Engine
-from perdure.engine.lifecycle import cancel, delete
+from perdure.engine.lifecycle import cancel, delete, publishing
 from perdure.engine.turn import children
 from perdure.engine.worker import limits
 from perdure.errors import InvalidValue
-from perdure.model.clock import SECOND, to_datetime
+from perdure.model.clock import SECOND
 from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Alarm, Message, OutboxTask, Purge, Sweep, UnreadableMessage, Wake
-from perdure.model.records import DELETING, Workflow
+from perdure.model.records import DELETING, DRAFT, State, Workflow
 from perdure.model.side_records import FinishOutbox, PendingUpload, RetiredRun
-from perdure.model.writes import Delete
+from perdure.model.writes import Delete, Update
 from perdure.store import payloads
 from perdure.store.calling import PayloadMissing
 from perdure.store.patience import BRIEF, TO_THE_END, patience
@@ -80,17 +80,7 @@ def _complete(engine: Engine, finish: FinishOutbox) -> bool:
             and not cancel.release_children(engine, workflow, finish.graceful)
         ):
             return False
-    error = {"type": finish.error_type, "step": finish.error_step}
-    engine.store.publish_finish(
-        {
-            "workflow_id": finish.workflow_id,
-            "name": finish.name,
-            "state": finish.state,
-            "generation": finish.generation,
-            "finished_at": to_datetime(finish.finished_at).isoformat(),
-            "error": None if finish.error_type is None else error,
-        }
-    )
+    publishing.publish(engine, finish)
     engine.payloads.discard([finish.outcome])
     engine.db.write(Delete(finish))
     return True
@@ -116,7 +106,14 @@ def _settle(engine: Engine, upload: PendingUpload) -> None:
     else:
         owner = engine.db.get(Workflow, upload.workflow_id)
         keys = () if owner is None or owner.state == DELETING else (owner.run, owner.inbox)
-        is_owned = upload.owner in keys
+        is_owned = owner is not None and upload.owner in keys and _will_list(engine, owner)
     if not is_owned:
         engine.payloads.discard([pointer])
     engine.db.write(Delete(upload))
+
+
+def _will_list(engine: Engine, owner: Workflow) -> bool:
+    """Have the workflow's deletion list its objects. False if that deletion has already begun."""
+    undeleted = {"inbox": owner.inbox, "state": {*State, DRAFT}}
+    mark = Update(owner, {"inline_only": False}, expect=undeleted)
+    return not owner.inline_only or engine.db.attempt(mark)

@@ -2,6 +2,9 @@
 
 Until then the row stays due, so a purge that dies or runs out of time is taken up again. Unless a
 deletion is forced, the running children first get to clean up, and each goes when it finishes.
+
+Listing S3 costs more than all the rest, so it is skipped for a workflow that is `inline_only`. Any
+object that it has is then still covered by a `PendingUpload`, whose settling would clear that flag.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from collections import deque
 from functools import partial
 
 from perdure.engine.core import Effects, Engine
-from perdure.engine.lifecycle import finish, held_hook, tree
+from perdure.engine.lifecycle import held_hook, publishing, tree
 from perdure.errors import WorkflowStillRunning
 from perdure.model import workflow_states
 from perdure.model.clock import MINUTE, Millis
@@ -31,6 +34,7 @@ from perdure.model.workflow_states import state_fence
 from perdure.model.writes import Delete, Update, Write
 from perdure.replay.endings import Canceled
 from perdure.store.database import batches
+from perdure.store.payloads import pointers_in
 
 _RETRY_AFTER = 2 * MINUTE
 _ROWS_BETWEEN_TIME_CHECKS = 100
@@ -132,11 +136,12 @@ def _mark_deleting(
     tell_parent: bool = False,
     expired: bool = False,
 ) -> None:
+    publishing.leave_to_outbox(engine, workflow)
     update = workflow_states.mark_deleting(workflow, engine.clock.now() + _RETRY_AFTER, expired)
     effects = Effects([*fences])
     if tell_parent and workflow.parent_id is not None and workflow.state not in FINISHED:
         ended = update.after._replace(has_children=False)  # they are deleted, not canceled
-        finish.owe(engine, ended, Canceled(graceful=False), None, effects)
+        publishing.owe(engine, ended, Canceled(graceful=False), None, effects)
     engine.change(update, *effects.writes)
     engine.follow_up(effects)
 
@@ -165,10 +170,14 @@ def _purge_first(engine: Engine, todo: deque[Workflow]) -> bool:
     if not _purge_journal(engine, workflow, todo):
         return False
     for batch in batches(engine.db.slots(BufferedEvent, workflow.inbox), _ROWS_BETWEEN_TIME_CHECKS):
-        engine.db.delete_all(batch)
+        engine.payloads.discard(pointers_in(slot.values for slot in batch))
+        engine.db.delete_all(slot.key for slot in batch)
         if not engine.has_time():
             return False
-    engine.payloads.discard_owner(workflow.inbox)
+    if workflow.inline_only:
+        engine.payloads.discard(pointers_in([workflow]))
+    else:
+        engine.payloads.discard_owner(workflow.inbox)
     engine.db.attempt(Delete(workflow, {"inbox": workflow.inbox}))
     return True
 
@@ -186,12 +195,15 @@ def _purge_journal(engine: Engine, owner: Workflow | RetiredRun, marked: deque[W
             ) is not None:
                 marked.append(child)
         engine.db.attempt(Update(owner, {"has_children": False}, expect={"run": owner.run}))
+    is_listed = isinstance(owner, RetiredRun) or not owner.inline_only
     for batch in batches(engine.db.journal(owner.run), _ROWS_BETWEEN_TIME_CHECKS):
         # An event's value is under its inbox, which outlives a retired journal.
         events = [row for row in batch if isinstance(row, Step) and row.event_number is not None]
-        engine.payloads.discard(step.result or step.error for step in events)
+        values = [step.result or step.error for step in events]
+        engine.payloads.discard(values if is_listed else pointers_in(batch))
         engine.db.delete_all(batch)
         if not engine.has_time():
             return False
-    engine.payloads.discard_owner(owner.run)
+    if is_listed:
+        engine.payloads.discard_owner(owner.run)
     return True
