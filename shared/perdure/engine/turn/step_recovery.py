@@ -10,6 +10,7 @@ import logging
 from collections.abc import Sequence
 
 from perdure.engine.core import Engine
+from perdure.engine.turn import retries
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import StepLost
 from perdure.model import schedule, step_states
@@ -95,8 +96,9 @@ def _mend(engine: Engine, step: Step, now: Millis) -> Step:
         lost = StepLost(
             f"Attempt {step.attempts} of {step.name} never reported: its worker died or stalled."
         )
+        wait = retries.least_wait(engine, step, lost)
         error = engine.payloads.pack(failures.capture(lost), step.run, step.workflow_id)
-        return step_states.fail_attempt(step, error, now, engine.entropy.random())
+        return step_states.fail_attempt(step, error, now, engine.entropy.random(), wait)
     pool = step.pool or DEFAULT_POOL
     if pool != INLINE_POOL and pool not in engine.outline.pools:
         return step_states.queue(
