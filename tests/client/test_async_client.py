@@ -51,6 +51,13 @@ def test_every_operation_is_a_method():
     assert OPERATIONS.keys() <= methods(AsyncClient).keys() | methods(AsyncHandle).keys()
 
 
+def test_a_client_that_it_cannot_await_is_refused(runtime):
+    with pytest.raises(InvalidRequest, match=r"AsyncClient\.connect"):
+        AsyncClient("Shop")
+    with pytest.raises(InvalidRequest, match=r"runtime\.async_client"):
+        AsyncClient(runtime.client)
+
+
 def test_a_run_is_started_inspected_forked_and_resumed(shop, runtime):
     client = runtime.async_client
 
@@ -119,7 +126,7 @@ def test_a_wait_that_nobody_will_end_says_what_it_waits_for(shop, runtime, monke
 
 @pytest.mark.parametrize("is_virtual", [True, False])
 def test_a_canceled_wait_leaves_the_workflow_running(shop, runtime, is_virtual):
-    client = runtime.async_client if is_virtual else AsyncClient(runtime.invoke)
+    client = runtime.async_client if is_virtual else AsyncClient(Client(runtime.invoke))
 
     async def main():
         handle = await client.start(shop.approval)
@@ -138,7 +145,7 @@ def test_on_the_real_clock_a_timeout_says_what_the_workflow_waits_for(shop, runt
     id = runtime.client.start(shop.approval).id
 
     with pytest.raises(WaitTimeout, match="answer"):
-        asyncio.run(AsyncClient(runtime.invoke).handle(id).result(timeout=0.01))
+        asyncio.run(AsyncClient(Client(runtime.invoke)).handle(id).result(timeout=0.01))
 
 
 def test_a_thousand_waits_hold_no_threads():
@@ -153,7 +160,8 @@ def test_a_thousand_waits_hold_no_threads():
         return {"result": {"name": "order", "state": state, "result": request["id"], "error": None}}
 
     async def main(ids):
-        return await asyncio.gather(*(AsyncClient(transport).handle(id).result() for id in ids))
+        handles = [AsyncClient(Client(transport)).handle(id) for id in ids]
+        return await asyncio.gather(*(handle.result() for handle in handles))
 
     ids = [f"o{number}" for number in range(1000)]
     assert asyncio.run(main(ids)) == ids
@@ -189,7 +197,7 @@ def test_a_canceled_mass_operation_sends_no_further_slice(runtime):
             return {"result": {"matched": 1, "cursor": "more" if len(slices) < 5 else None}}
 
         # The runtime's runner has one thread, so the last call waits for the first to end.
-        client = AsyncClient(transport, runner=runtime._runner)
+        client = AsyncClient(Client(transport), runner=runtime._runner)
         work = asyncio.create_task(client.cleanup_all(state="failed"))
         await began.wait()
         work.cancel()
@@ -206,7 +214,7 @@ def test_a_canceled_mass_operation_sends_no_further_slice(runtime):
 def test_an_async_step_starts_workflows_and_awaits_them(shop, workers):
     @shop.app.action
     async def restock() -> list[int]:
-        own = AsyncClient(current_step().client.transport)
+        own = AsyncClient(current_step().client)
         started = await asyncio.gather(*(own.start(shop.order, each) for each in range(5)))
         waits = (runtime.async_client.handle(each.id).result() for each in started)
         return [doubled for _, doubled in await asyncio.gather(*waits)]

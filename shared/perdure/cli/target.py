@@ -58,7 +58,7 @@ class Target:
             return Client(self._deployment(self._where))
         if for_aws := sorted(self._typed.keys() - {"url"}):
             raise InvalidRequest(f"--{for_aws[0]} is for a deployment. Name it with --stack.")
-        return Client(place.connect(self._where))
+        return Client.connect(url=self._where.url)
 
     @property
     def label(self) -> str:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, overload
 
-from perdure.client import place
 from perdure.client.client import Client, Progress
 from perdure.client.handle import AsyncHandle, Handle
+from perdure.client.polling import poll
 from perdure.client.runner import Runner
-from perdure.client.session import Transport
 from perdure.client.starter import Starter
+from perdure.errors import InvalidRequest
+from perdure.model.clock import Duration
 from perdure.model.options import Options, takes
 from perdure.sdk.app import App, Function
-from perdure.sdk.views import BulkResult
+from perdure.sdk.views import BulkResult, Chunk
 
 if TYPE_CHECKING:
     import boto3
@@ -131,10 +132,15 @@ class AsyncClient(AsyncStarter):
 
     _blocking: Client
 
-    def __init__(
-        self, transport: Transport, *, app: App | None = None, runner: Runner | None = None
-    ) -> None:
-        super().__init__(Client(transport, app=app), runner or Runner())
+    def __init__(self, client: Client, *, runner: Runner | None = None) -> None:
+        """The same deployment as `client`, which in a step may be `current_step().client`."""
+        if not isinstance(client, Client):
+            raise InvalidRequest(
+                f"AsyncClient() takes a Client, not {client!r:.80}. Use AsyncClient.connect()."
+            )
+        if runner is None and client.wait is not poll:
+            raise InvalidRequest("A LocalRuntime has its own: use runtime.async_client.")
+        super().__init__(client, runner or Runner())
 
     @classmethod
     def connect(
@@ -147,22 +153,27 @@ class AsyncClient(AsyncStarter):
         session: boto3.Session | None = None,
     ) -> AsyncClient:
         """As `Client.connect`. It is not awaited, and blocks while it looks a stack up."""
-        return cls(place.connect(place.choose(stack_name, url), construct, session), app=app)
+        return cls(
+            Client.connect(stack_name, url=url, app=app, construct=construct, session=session)
+        )
 
     @property
     def app(self) -> App | None:
         return self._blocking.app
 
-    @app.setter
-    def app(self, app: App | None) -> None:
-        self._blocking.app = app
-
     def handle(self, id: str) -> AsyncHandle[Any]:
         return AsyncHandle(self._blocking.handle(id), self._runner)
+
+    def stream(
+        self, id: str, after: str | None = None, *, timeout: Duration | None = None
+    ) -> AsyncGenerator[Chunk, None]:
+        """As `Client.stream`, for `async for`."""
+        return self.handle(id).stream(after, timeout=timeout)
 
     call = _awaited(Client.call)
     begin = _awaited(Client.begin)
     status = _awaited(Client.status)
+    read_stream = _awaited(Client.read_stream)
     list_workflows = _awaited(Client.list_workflows)
     list_steps = _awaited(Client.list_steps)
     list_completion_failures = _awaited(Client.list_completion_failures)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from perdure.client import place, session
 from perdure.client.handle import Handle
-from perdure.client.polling import Wait, poll
+from perdure.client.polling import DEPLOYED_STREAM, LOCAL_STREAM, Pace, Wait, poll
 from perdure.client.session import Transport, parse
 from perdure.client.starter import Starter
 from perdure.errors import InvalidRequest, WorkflowNotFound
+from perdure.model.clock import Duration
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import FINISHED, State
 from perdure.replay import archive
@@ -22,6 +23,7 @@ from perdure.sdk.event import Event
 from perdure.sdk.views import (
     BulkResult,
     CheckReport,
+    Chunk,
     CompletionFailure,
     FunctionInfo,
     HistoryEntry,
@@ -31,6 +33,7 @@ from perdure.sdk.views import (
     ResumePlan,
     Status,
     StepInfo,
+    StreamPage,
 )
 
 if TYPE_CHECKING:
@@ -46,11 +49,19 @@ _REFUSALS_KEPT = 100
 class Client(Starter):
     """With `app`, workflows given by name have typed arguments and results too."""
 
-    def __init__(self, transport: Transport, *, app: App | None = None, wait: Wait = poll) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        *,
+        app: App | None = None,
+        wait: Wait = poll,
+        stream_pace: Pace = DEPLOYED_STREAM,
+    ) -> None:
         super().__init__(self, {})
         self.app = app
         self.transport = transport
         self.wait = wait
+        self._stream_pace = stream_pace
         self._seen: dict[str, Definition] = {}
 
     @classmethod
@@ -67,7 +78,9 @@ class Client(Starter):
 
         With neither, it is `PERDURE_STACK`, or `PERDURE_URL`, or the dev server's usual address.
         """
-        return cls(place.connect(place.choose(stack_name, url), construct, session), app=app)
+        where = place.choose(stack_name, url)
+        pace = LOCAL_STREAM if isinstance(where, place.DevServer) else DEPLOYED_STREAM
+        return cls(place.connect(where, construct, session), app=app, stream_pace=pace)
 
     def call(self, op: str, /, **parameters: Any) -> Any:
         """Any operation, in the invoke function's JSON."""
@@ -91,6 +104,18 @@ class Client(Starter):
 
     def status(self, id: str) -> Status:
         return parse(Status, self.call("status", id=id))
+
+    def stream(
+        self, id: str, after: str | None = None, *, timeout: Duration | None = None
+    ) -> Generator[Chunk, None, None]:
+        """Yield what the workflow's steps stream, live, as `Handle.stream` does."""
+        return self.handle(id).stream(after, timeout=timeout)
+
+    def read_stream(
+        self, id: str, after: str | None = None, limit: int | None = None
+    ) -> StreamPage:
+        """One page of what has been streamed so far, with no wait."""
+        return parse(StreamPage, self.call("stream", id=id, after=after, limit=limit))
 
     def list_workflows(
         self,

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncGenerator, Generator
 from typing import Generic, TypeVar
 
 from perdure.client.runner import Runner
 from perdure.client.session import Session
-from perdure.client.watches import ResultWatch
+from perdure.client.watches import ResultWatch, StreamWatch
 from perdure.model.clock import Duration
 from perdure.sdk.app import Definition
-from perdure.sdk.views import Status
+from perdure.sdk.views import Chunk, Status
 
 R = TypeVar("R", covariant=True)
 
@@ -33,6 +34,19 @@ class Handle(Generic[R]):
             watch.time_out()
         return watch.value(self._definition)  # type: ignore[no-any-return]
 
+    def stream(
+        self, after: str | None = None, *, timeout: Duration | None = None
+    ) -> Generator[Chunk, None, None]:
+        """Yield what the workflow's steps stream, live, until it finishes in any way.
+
+        `after` is a chunk's cursor. If no chunk comes for `timeout`, this raises `WaitTimeout`.
+        """
+        watch = StreamWatch(self._client, self.id, after, timeout)
+        while not watch.has_ended:
+            if not self._client.wait(watch.look, watch.timeout, watch.pace):
+                watch.time_out()
+            yield from watch.chunks
+
 
 class AsyncHandle(Generic[R]):
     """A `Handle` whose methods are awaited. To cancel a wait leaves the workflow running."""
@@ -54,3 +68,14 @@ class AsyncHandle(Generic[R]):
         if not await self._runner.wait(watch):
             await self._runner.run(watch.time_out)
         return watch.value(self._blocking._definition)  # type: ignore[no-any-return]
+
+    async def stream(
+        self, after: str | None = None, *, timeout: Duration | None = None
+    ) -> AsyncGenerator[Chunk, None]:
+        """As `Handle.stream`, for `async for`."""
+        watch = StreamWatch(self._blocking._client, self.id, after, timeout)
+        while not watch.has_ended:
+            if not await self._runner.wait(watch):
+                await self._runner.run(watch.time_out)
+            for chunk in watch.chunks:
+                yield chunk

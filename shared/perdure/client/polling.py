@@ -27,8 +27,10 @@ class Pace:
 
 
 BACKING_OFF = Pace(shortest=0.05, share=0.5, longest=2.0)
-# A model may think for minutes before its first token, and that token must not be late either.
-LIVE = Pace(shortest=0.1, share=0.001, longest=5.0)
+# Each poll of a deployment is an invocation, so a quiet stream is soon read less often.
+DEPLOYED_STREAM = Pace(shortest=0.1, share=0.02, longest=5.0)
+# The dev server's polls are free, so a token is still prompt after an hour's wait for a person.
+LOCAL_STREAM = Pace(shortest=0.1, share=0.00002, longest=5.0)
 
 
 class Wait(Protocol):

@@ -41,7 +41,7 @@ _LAMBDA_CONFIG = Config(
 _PATIENCE_SECONDS = 30
 _LONGEST_PAUSE_SECONDS = 2
 _READ_ONLY = frozenset(
-    {"status", "result", "history", "export", "pools", "functions"}
+    {"status", "result", "history", "export", "pools", "functions", "stream"}
     | {"list_workflows", "list_steps", "list_completion_failures"}
 )
 _DIED = ("Sandbox.Timedout", "Runtime.ExitError", "Runtime.OutOfMemory")

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
-from perdure.client import polling, session
+from perdure.client import session
 from perdure.client.watches import Watch
 
 T = TypeVar("T")
@@ -32,8 +32,7 @@ class Runner:
 
     async def wait(self, watch: Watch) -> bool:
         """False if the watch's timeout passes."""
-        pace = polling.LIVE if watch.is_live else polling.BACKING_OFF
-        pauses = pace.pauses(watch.timeout, time.monotonic())
+        pauses = watch.pace.pauses(watch.timeout, time.monotonic())
         while not await run_on(_threads("requests" if watch.is_live else "results"), watch.look):
             if (pause := next(pauses, None)) is None:
                 return False

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from pydantic import TypeAdapter
 
 from perdure import errors
-from perdure.client.polling import Wait
+from perdure.client.polling import Pace, Wait
 from perdure.sdk.app import App, Definition, Function
 from perdure.sdk.views import Status
 from perdure.values.tagged import untag
@@ -31,6 +31,7 @@ class Session(Protocol):
 
     app: App | None
     wait: Wait
+    _stream_pace: Pace
 
     def call(self, op: str, /, **parameters: Any) -> Any: ...
 

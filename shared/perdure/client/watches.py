@@ -6,12 +6,13 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any
 
+from perdure.client.polling import BACKING_OFF
 from perdure.client.session import Session, parse
 from perdure.errors import Unavailable, WaitTimeout, WorkflowCanceled, WorkflowFailed
 from perdure.model.clock import Duration, span
 from perdure.model.records import FINISHED, State
 from perdure.sdk.app import Definition
-from perdure.sdk.views import Outcome
+from perdure.sdk.views import Chunk, Outcome, StreamPage
 from perdure.values.codec import codec_for
 from perdure.values.tagged import dumps, with_notes
 
@@ -20,6 +21,7 @@ _LONGEST_OUTAGE = 120
 
 
 class Watch(ABC):
+    pace = BACKING_OFF
     is_live = False  # whether it has news before the workflow finishes
 
     def __init__(self, client: Session, id: str, timeout: Duration | None) -> None:
@@ -71,6 +73,32 @@ class ResultWatch(Watch):
         definition = self._client.definition(outcome.name) or started_as
         codec = codec_for(Any) if definition is None else definition.signature.result
         return codec.decode(with_notes(dumps(outcome.result).decode(), outcome.notes).encode())
+
+
+class StreamWatch(Watch):
+    """Its wait is over when there are chunks to take, or there will be no more."""
+
+    is_live = True
+
+    def __init__(
+        self, client: Session, id: str, after: str | None, timeout: Duration | None
+    ) -> None:
+        super().__init__(client, id, timeout)
+        self.pace = client._stream_pace
+        self._page = StreamPage([], after, has_more=True, finished=False)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._page.finished
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return self._page.chunks
+
+    def _ask(self) -> bool:
+        page = self._client.call("stream", id=self.id, after=self._page.cursor)
+        self._page = parse(StreamPage, page)
+        return bool(self.chunks) or self._page.has_more or self.has_ended
 
 
 def _is_lasting(error: Unavailable) -> bool:

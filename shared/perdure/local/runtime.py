@@ -85,7 +85,7 @@ class LocalRuntime:
         transport = with_large_replies(self.invoke, lambda: self.account.client("s3"))
         self.client = Client(transport, app=app, wait=self._wait)
         self._runner = VirtualRunner()
-        self.async_client = AsyncClient(transport, app=app, runner=self._runner)
+        self.async_client = AsyncClient(self.client, runner=self._runner)
 
     def __enter__(self) -> Self:
         if self._running:
@@ -173,7 +173,7 @@ class LocalRuntime:
         """Swap the code and drop every cache. Stored state stays, and a sweep is due at once."""
         self.triggers.deploy(app.pools.values())
         self.functions.deploy(app)
-        self.app = self.client.app = self.async_client.app = app
+        self.app = self.client.app = app
         self._parts.driver.sweep_owed = True
 
     def kill_worker(self) -> NoReturn:
