@@ -69,6 +69,11 @@ class Context:
         return self._runner.workflow_id
 
     @property
+    def is_replaying(self) -> bool:
+        """Whether the code has been here before. For telemetry: never let it change a call."""
+        return self._issuer.replaying
+
+    @property
     def random(self) -> random.Random:
         """A generator that gives the same numbers on every replay. Not for secrets."""
         return self._issuer.sources.stream.random
