@@ -129,6 +129,7 @@ def workflow(status: Status, full: bool = False) -> None:
             ("Workflow", status.name),
             ("State", state(status.state)),
             ("Waits for", None if status.in_progress else status.waiting_for),
+            ("Custom status", _optional(status.custom_status, limit)),
             ("Error", _blamed(failure) if failure else None),
             ("Error data", _optional(failure.data or None, limit) if failure else None),
             ("Result", _result(status, limit)),

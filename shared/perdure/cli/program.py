@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.commands import develop, inspect, manage, resume, start, watch
+from perdure.cli.commands import develop, inspect, manage, resume, start, stream, watch
 from perdure.cli.target import PLACE_OPTIONS, targeted
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -30,6 +30,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "status": targeted(inspect.status),
         "steps": targeted(inspect.steps),
         "watch": targeted(watch.watch),
+        "stream": targeted(stream.stream),
         "history": targeted(inspect.history),
         "functions": targeted(inspect.functions),
         "export": targeted(inspect.export),
@@ -47,10 +48,10 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for output in (sys.stdout, sys.stderr):
+        if isinstance(output, io.TextIOWrapper):
             # A legacy code page should cost a character, not the command.
-            stream.reconfigure(errors="backslashreplace")
+            output.reconfigure(errors="backslashreplace")
     program = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,

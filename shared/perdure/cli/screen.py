@@ -54,6 +54,11 @@ def block(text: str, *, style: str = "", stderr: bool = False) -> None:
     console(stderr).print(Text("\n").join(lines), soft_wrap=True)
 
 
+def run_on(text: str, end: str = "") -> None:
+    """Part of a line, shown at once."""
+    print("\t".join(map(safe, text.split("\t"))), end=end, flush=True)
+
+
 def facts(pairs: Iterable[tuple[str, Part | None]]) -> None:
     """Labelled lines. One with no value is left out."""
     known = [(label, value) for label, value in pairs if value is not None]

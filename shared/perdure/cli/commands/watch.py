@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import time
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
 
 from perdure.cli import advice, display, paging, parsing, screen, wording
+from perdure.cli.commands.stream import LIVE, Printer, Reader
 from perdure.cli.exits import Code
 from perdure.cli.target import Id, Target
+from perdure.client.polling import BACKING_OFF
 from perdure.client.session import parse
 from perdure.errors import WaitTimeout
 from perdure.model.clock import span
-from perdure.model.records import FINISHED, State
-from perdure.sdk.views import Status, StepInfo, WaitReason
+from perdure.model.records import FINISHED, POOL_KINDS, State
+from perdure.sdk.views import Chunk, Status, StepInfo, WaitReason
 
 Watch = Annotated[bool, typer.Option("--watch", "-w", help="Then follow it, as `watch` does.")]
 
@@ -31,14 +34,19 @@ def watch(
         str | None, typer.Option(metavar="DURATION", help="Give up after this long, as in 10m.")
     ] = None,
 ) -> None:
-    """Follow a workflow's steps until it stops. Exits with 0 only if it completes."""
+    """Follow a workflow's steps and output until it stops. Exits with 0 only if it completes."""
     follow(target, id, parsing.seconds(timeout, "--timeout"))
 
 
 def follow(target: Target, id: str, seconds: float | None = None) -> None:
     """What the `watch` command and the `--watch` option both do. It gives up after `seconds`."""
     follower = _Follower(target, id)
-    if not target.client.wait(follower.look, None if seconds is None else span(seconds, "timeout")):
+    patience = None if seconds is None else span(seconds, "timeout")
+    try:
+        has_stopped = target.client.wait(follower.tick, patience, LIVE) or follower.look()
+    finally:
+        follower.printer.end_line()
+    if not has_stopped:
         status = follower.status
         raise WaitTimeout(
             f"Workflow {id} is still {status.state}. It waits for {status.waiting_for}."
@@ -56,11 +64,24 @@ class _Follower:
         self._shown: dict[int, object] = {}
         # Before this cursor every step has finished, so those pages are not read again.
         self._settled: str | None = None
+        self._pauses = BACKING_OFF.pauses(None, time.monotonic())
+        self._look_at = 0.0
+        self._custom_status: Any = None
+        self._reader = Reader(target, id)
+        self.printer = Printer(margin="  | ")
         self.document: dict[str, Any] = {}
 
     @property
     def status(self) -> Status:
         return parse(Status, self.document)
+
+    def tick(self) -> bool:
+        """The steps are read less and less often. Output is not, while a step may be running."""
+        if time.monotonic() >= self._look_at:
+            return self.look()
+        if any(step["kind"] in POOL_KINDS for step in self.document["in_progress"]):
+            self._show_output()
+        return False
 
     def look(self) -> bool:
         before, now = self.document, self._target.client.call("status", id=self._id)
@@ -68,16 +89,29 @@ class _Follower:
         # Straight after a resume, the failed step's row has yet to be reset.
         is_early = not self._shown and _is_due(now)
         if not self._target.json and not is_early:
-            if before and _is_rewritten(before, now):
-                self._settled = None
-            self._show_steps(first_news=0 if self._shown else now["steps"] - _RECENT)
-            is_idle = now["state"] not in FINISHED and not now["in_progress"] and not _is_due(now)
-            if is_idle and any(now.get(key) != before.get(key) for key in ("state", "reason")):
-                screen.say(_clock(), f"The workflow waits for {now['waiting_for']}")
+            self._show_news(before, now)
+        self._look_at = time.monotonic() + next(self._pauses)
         return now["state"] in _STOPPED
 
-    def _show_steps(self, first_news: int) -> None:
-        all_finished = True
+    def _show_news(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+        if before and _is_rewritten(before, now):
+            self._settled = None
+        first_news = 0 if self._shown else now["steps"] - _RECENT
+        changed = self._changed_steps(first_news)
+        # It is read after the steps, so that a step's end is never shown before its last output.
+        self._show_output(first_news)
+        for step in changed:
+            self._say(*_line(step))
+        if now.get("custom_status") != self._custom_status:
+            self._custom_status = now["custom_status"]
+            shown = wording.value(self.status.custom_status, display.FACT)
+            self._say(_clock(), f"Custom status: {shown}")
+        is_idle = now["state"] not in FINISHED and not now["in_progress"] and not _is_due(now)
+        if is_idle and any(now.get(key) != before.get(key) for key in ("state", "reason")):
+            self._say(_clock(), f"The workflow waits for {now['waiting_for']}")
+
+    def _changed_steps(self, first_news: int) -> list[StepInfo]:
+        changed, all_finished = [], True
         client = self._target.client
         for page in paging.pages(client, "list_steps", cursor=self._settled, id=self._id):
             for step in page["items"]:
@@ -85,10 +119,24 @@ class _Follower:
                 all_finished &= not is_open
                 seen = _news(step)
                 if self._shown.get(number) != seen and (is_open or number >= first_news):
-                    _show(parse(StepInfo, step))
+                    changed.append(parse(StepInfo, step))
                 self._shown[number] = seen
             if all_finished and page["cursor"] is not None:
                 self._settled = page["cursor"]
+        return changed
+
+    def _show_output(self, first_news: int = 0) -> None:
+        # An older deployment has neither custom statuses nor streams.
+        if self._target.json or "custom_status" not in self.document:
+            return
+        awaited = {step["number"] for step in self.document["in_progress"]}
+        for chunk in self._reader.new_chunks():
+            if chunk["step"] >= first_news or chunk["step"] in awaited:
+                self.printer.show(parse(Chunk, chunk))
+
+    def _say(self, *parts: screen.Part) -> None:
+        self.printer.end_line()
+        screen.say(*parts)
 
 
 def _is_due(status: dict[str, Any]) -> bool:
@@ -112,15 +160,15 @@ def _is_rewritten(before: dict[str, Any], now: dict[str, Any]) -> bool:
     )
 
 
-def _clock(time: datetime | None = None) -> screen.Part:
-    return (time or datetime.now(UTC)).astimezone(UTC).strftime("%H:%M:%SZ  "), "dim"
+def _clock(at: datetime | None = None) -> screen.Part:
+    return (at or datetime.now(UTC)).astimezone(UTC).strftime("%H:%M:%SZ  "), "dim"
 
 
-def _show(step: StepInfo) -> None:
+def _line(step: StepInfo) -> tuple[screen.Part, ...]:
     detail = display.outcome(step)
     is_retried = step.attempts > 1 or (step.error is not None and step.state in _OPEN)
     tries = f" ({wording.count(step.attempts, 'attempt')})" if is_retried else ""
-    screen.say(
+    return (
         _clock(step.completed_at),
         f"{step.number} {step.name} ",
         display.state(step.state),

@@ -7,6 +7,7 @@ import { h, redraw } from "./dom.js";
 import { inspector } from "./inspector.js";
 import { Journal } from "./journal.js";
 import { live } from "./live.js";
+import { Output } from "./output.js";
 import { numbered, resume } from "./resume.js";
 import { address, runAddress } from "./routes.js";
 import { absolute, elapsed, relative } from "./time.js";
@@ -44,6 +45,7 @@ export function runPage({ id, parameters }, signal) {
     toolbar: h("div.actions"),
     summary: h("div"),
     diagnosis: h("div"),
+    customStatus: h("div.values"),
     inspector: h("section.card.inspector", {
       tabindex: -1,
       "aria-label": "Step",
@@ -57,10 +59,13 @@ export function runPage({ id, parameters }, signal) {
     onSelect,
     onEnter: () => parts.inspector.focus(),
   });
+  const output = new Output(id, signal, (number) => controls.reveal(number));
   const body = h(
     "div.run",
     { hidden: true },
     parts.diagnosis,
+    parts.customStatus,
+    output.element,
     h("div.split", null, timeline.element, parts.inspector, parts.values),
     parts.history,
   );
@@ -99,6 +104,7 @@ export function runPage({ id, parameters }, signal) {
       read,
       journal.load([status.error?.step].filter(Number.isInteger)),
       readHistory(),
+      output.follow(status),
     ]);
     return status;
   });
@@ -160,7 +166,12 @@ export function runPage({ id, parameters }, signal) {
     redraw(parts.diagnosis, [state, error, in_progress, waiting_for, culprit], () =>
       diagnosis(status, culprit, controls),
     );
-    const { unreadable = {} } = status;
+    const { unreadable = {}, custom_status = null } = status;
+    redraw(
+      parts.customStatus,
+      custom_status,
+      () => custom_status !== null && valueBlock("Custom status", custom_status),
+    );
     redraw(parts.values, [args, context, result, state === "completed", unreadable], () => [
       unreadableValues(unreadable),
       !unreadable.args && valueBlock("Run's arguments", args),
