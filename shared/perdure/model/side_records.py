@@ -134,6 +134,7 @@ class Limiter(NamedTuple):
     holds: str = "{}"  # the leases, as JSON: holder -> [until, count]
     waiting: int = 0
     served: str = ""  # the key that went last, so that keys take turns
+    first: str = ""  # the `slot` of a waiter whose turn it is, but whose cost does not fit yet
     alarm_at: Millis = 0
     due_at: Millis | None = None
 
@@ -146,3 +147,4 @@ class Waiter(NamedTuple):
     run: str
     number: int
     limit_key: str = ""
+    cost: int = 1
