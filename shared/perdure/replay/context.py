@@ -32,6 +32,7 @@ from perdure.replay.logger import WorkflowLogger
 from perdure.sdk.app import Definition, Function
 from perdure.sdk.event import Event
 from perdure.values.codec import codec_for
+from perdure.values.tagged import check_size, dumps, tag
 
 if TYPE_CHECKING:
     from perdure.sdk.transaction import Transaction
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+
+MAX_CUSTOM_STATUS_BYTES = 2**20
 
 if TYPE_CHECKING:
 
@@ -285,6 +288,12 @@ class Context:
     def patched(self, name: str) -> bool:
         """False only for a workflow that passed this point before the patch existed."""
         return self._issuer.patched(check_name(name, "A patch's name"))
+
+    def set_custom_status(self, value: object) -> None:
+        """Show a value in the workflow's status. It is no step, so adding it blocks no run."""
+        data = dumps(tag(value, "The custom status"))
+        check_size(len(data), MAX_CUSTOM_STATUS_BYTES, "The custom status")
+        self._runner.custom_status = data
 
     def poll(
         self,
