@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from perdure.engine import snapshot
 from perdure.engine.core import Engine
-from perdure.engine.lifecycle import delete, events
+from perdure.engine.lifecycle import delete, events, publishing
 from perdure.engine.rewind.plan import (
     Plan,
     applied,
@@ -117,6 +117,7 @@ def prepare(
 def begin(
     engine: Engine, journal: Snapshot, plan: Plan, action: str, choices: Choices | None = None
 ) -> None:
+    publishing.leave_to_outbox(engine, journal.workflow)
     rewind = prepare(engine, journal, plan, action, choices)
     engine.change(rewind.update, *rewind.extra)
     before = journal.workflow
