@@ -18,6 +18,7 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from perdure.engine.core import Engine
 from perdure.model import messages
 from perdure.model.messages import Message
+from perdure.store.pool_queue import Received
 
 
 def process(
@@ -31,8 +32,7 @@ def process(
         try:
             handle(messages.decode(record.body))
         except Exception:
-            fields = {"message_id": record.message_id, "exception": traceback.format_exc()}
-            engine.telemetry.log(logging.ERROR, "message failed", **fields)
+            log_failure(engine, record.message_id)
             raise
 
     # After a failure in a FIFO batch, the rest of that group fails too, but no other group does.
@@ -41,3 +41,20 @@ def process(
     )
     processor.raise_on_entire_batch_failure = False
     return dict(process_partial_response(event, handle_record, processor))
+
+
+def received(event: dict[str, Any]) -> list[Received]:
+    return [
+        Received(record["messageId"], record["receiptHandle"], record["body"])
+        for record in event["Records"]
+    ]
+
+
+def response(failed: list[Received]) -> dict[str, Any]:
+    return {"batchItemFailures": [{"itemIdentifier": message.id} for message in failed]}
+
+
+def log_failure(engine: Engine, message_id: str) -> None:
+    """Call this while its exception is being handled."""
+    fields = {"message_id": message_id, "exception": traceback.format_exc()}
+    engine.telemetry.log(logging.ERROR, "message failed", **fields)

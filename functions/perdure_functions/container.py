@@ -7,18 +7,20 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from perdure.engine.background.outbox import settle_uploads
 from perdure.engine.core import Engine
+from perdure.engine.worker.shares import Shares
 from perdure.errors import Unavailable
 from perdure.model.clock import Clock
 from perdure.model.topology import Deployment
 from perdure.sdk.app import App
 from perdure.sdk.outline import Outline
+from perdure.sdk.step_threads import Threads
 from perdure.store.aws import Aws
 from perdure.store.calling import Conflict
 from perdure.store.root import Store
@@ -38,10 +40,24 @@ class Container:
         clock: Clock | None = None,
         entropy: random.Random | None = None,
         write: Callable[[str], object] | None = None,
+        threads: Callable[[], Threads] = Threads,
     ) -> None:
         self.reporter = Reporter(deployment.name, write or _print_line)
         store = Store(deployment, aws, clock or Clock(), entropy or random.SystemRandom())
         self.engine = Engine(app, store, self.reporter)
+        self.shares = Shares(self.engine)
+        self.threads = threads
+
+    @contextmanager
+    def invocation(self, context: LambdaContext) -> Iterator[Engine]:
+        """The engine, told of Lambda's deadline. Metrics are flushed on the way out."""
+        self.engine.begin(context.get_remaining_time_in_millis())
+        try:
+            yield self.engine
+            with suppress(Unavailable, Conflict):  # each upload's own row has it settled later
+                settle_uploads(self.engine)
+        finally:
+            self.reporter.flush()
 
     @contextmanager
     def selected(self) -> Iterator[None]:
@@ -60,19 +76,14 @@ class Container:
 _selected: ContextVar[Container | None] = ContextVar("perdure_container", default=None)
 
 
-@contextmanager
+def current(load: Callable[[str], App | Outline]) -> Container:
+    return _selected.get() or _from_environment(load)
+
+
 def invocation(
     context: LambdaContext, load: Callable[[str], App | Outline] = loading.on_demand
-) -> Iterator[Engine]:
-    """The engine, told of Lambda's deadline. Metrics are flushed on the way out."""
-    container = _selected.get() or _from_environment(load)
-    container.engine.begin(context.get_remaining_time_in_millis())
-    try:
-        yield container.engine
-        with suppress(Unavailable, Conflict):  # each upload's own row has it settled later
-            settle_uploads(container.engine)
-    finally:
-        container.reporter.flush()
+) -> AbstractContextManager[Engine]:
+    return current(load).invocation(context)
 
 
 @functools.cache

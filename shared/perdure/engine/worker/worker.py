@@ -16,6 +16,7 @@ from perdure.engine.turn import turn
 from perdure.engine.turn.turn import Claim, Handover
 from perdure.engine.worker import limits
 from perdure.engine.worker.attempt import Attempt, ClaimExpired
+from perdure.engine.worker.shares import TimeSlice
 from perdure.errors import Unavailable
 from perdure.model import step_states
 from perdure.model.clock import SECOND, Millis
@@ -25,9 +26,6 @@ from perdure.model.records import LEASE_GRACE, State, Step, StepState, Workflow
 from perdure.store.calling import WriteConflict
 from perdure.store.patience import TO_THE_END, patience
 
-# A chain gives its slot back after this long, or this many steps, so that others get their turn.
-_SLICE = 30 * SECOND
-_SLICE_STEPS = 1000
 # After a step this long, the workflow row is read again instead of being assumed unchanged.
 _ROW_GOES_STALE = 5 * SECOND
 _WHILE_PAUSING = 10 * SECOND
@@ -38,20 +36,19 @@ _CLOCK_SKEW = 30 * SECOND
 class Worker:
     """Handles one message. `client` makes the client that `current_step()` hands out."""
 
-    def __init__(self, engine: Engine, message: Work, client: Callable[[], Any]) -> None:
+    def __init__(
+        self, engine: Engine, message: Work, client: Callable[[], Any], time_slice: TimeSlice
+    ) -> None:
         self._engine = engine
         self._message = message
         self._client = client
-        self._limit: int | None = None
-        self._slice_ends = engine.clock.now() + _SLICE
-        self._steps_run = 0
+        self._slice = time_slice
         self._leases: list[str] = []
 
     @patience(TO_THE_END)  # a claim that is left behind costs its step an attempt
     def work(self) -> None:
         engine, message, token = self._engine, self._message, self._engine.token()
-        self._limit = engine.pools.limit(message.pool)
-        if self._limit == 0:  # it left the queue before the trigger stopped
+        if engine.pools.limit(message.pool) == 0:  # it left the queue before the trigger stopped
             engine.send([Delayed(message, _WHILE_PAUSING)])
             return
         is_limited = message.called is not None or limits.may_apply(engine, message.pool)
@@ -137,6 +134,7 @@ class Worker:
     def _run(self, claim: Claim) -> Claim | None:
         """Run one attempt. If no other pool step is open, take the turn here, with no message."""
         engine, workflow, step = self._engine, claim.workflow, claim.step
+        self._slice.note(step)
         definition = engine.app.steps.get(step.function or step.name)
         if definition is None or definition.kind != step.kind:
             self._hand_back(claim)
@@ -146,7 +144,6 @@ class Worker:
         except ClaimExpired:
             self._release(step)
             return None
-        self._steps_run += 1
         self._return_leases(step)
         now = engine.clock.now()
         if recorded is None:
@@ -177,11 +174,10 @@ class Worker:
 
     def _could_run(self, step: Step) -> bool:
         engine, pool = self._engine, self._message.pool
-        if engine.clock.now() >= self._slice_ends or self._steps_run >= _SLICE_STEPS:
+        if step.pool not in (pool, INLINE_POOL) or not engine.has_time(step.timeout + LEASE_GRACE):
             return False
-        if not engine.has_time(step.timeout + LEASE_GRACE):
+        if not self._slice.lasts():
             return False
         if step.pool == INLINE_POOL:
             return True
-        has_slot = step.pool == pool and engine.pools.limit(pool) == self._limit
-        return has_slot and not limits.scopes_of(engine, pool, step.limit_key)
+        return self._slice.has_slot() and not limits.scopes_of(engine, pool, step.limit_key)
