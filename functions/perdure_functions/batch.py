@@ -17,6 +17,7 @@ from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 
 from perdure.engine.core import Engine
 from perdure.model import messages
+from perdure.model.clock import Millis
 from perdure.model.messages import Message
 from perdure.store.pool_queue import Received
 
@@ -48,6 +49,15 @@ def received(event: dict[str, Any]) -> list[Received]:
         Received(record["messageId"], record["receiptHandle"], record["body"])
         for record in event["Records"]
     ]
+
+
+def received_at(engine: Engine, event: dict[str, Any]) -> Millis:
+    """No later than when the trigger took the batch, which was before any cold start."""
+    times = (
+        record.get("attributes", {}).get("ApproximateFirstReceiveTimestamp", engine.clock.now())
+        for record in event["Records"]
+    )
+    return max(map(int, times))
 
 
 def response(failed: list[Received]) -> dict[str, Any]:

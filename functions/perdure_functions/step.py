@@ -26,7 +26,7 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
             return batch.process(engine, event, partial(_handle, engine, own.shares))
         handle = partial(_handle_in_slot, engine, own.shares)
         slots = Slots(engine, own.shares, own.threads(), pool, handle)
-        return batch.response(slots.run(batch.received(event)))
+        return batch.response(slots.run(batch.received(event), batch.received_at(engine, event)))
 
 
 def _pool_with_slots(engine: Engine, event: dict[str, Any]) -> str | None:

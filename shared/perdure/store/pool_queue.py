@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from perdure.model import topology
+from perdure.model.clock import Millis, instant
 from perdure.store.root import Store
 
 
@@ -37,11 +38,14 @@ class PoolQueue:
             "sqs", "delete_message", QueueUrl=self._url, ReceiptHandle=message.receipt
         )
 
-    def is_triggered_at_most(self, workers: int) -> bool:
-        """Whether its trigger keeps to this many invocations. One that is being updated may not."""
+    def within_since(self, workers: int) -> Millis | None:
+        """Since when its trigger has kept to this many invocations, or None if it may not."""
         listed = self._caller.call("lambda", "list_event_source_mappings", EventSourceArn=self._arn)
-        return all(
-            mapping["State"] != "Updating"
-            and 0 < mapping.get("ScalingConfig", {}).get("MaximumConcurrency", 0) <= workers
-            for mapping in listed["EventSourceMappings"]
-        )
+        since = 0
+        for mapping in listed["EventSourceMappings"]:
+            allowed = mapping.get("ScalingConfig", {}).get("MaximumConcurrency")
+            if allowed is None or allowed > workers or mapping["State"] == "Updating":
+                return None
+            if "LastModified" in mapping:
+                since = max(since, instant(mapping["LastModified"], "LastModified"))
+        return since

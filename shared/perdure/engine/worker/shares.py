@@ -1,7 +1,7 @@
 """How much of its pool one worker may take: how many slots, and each for how long.
 
 A trigger allows `limit // per_worker` invocations, but AWS updates it some time after a deploy or a
-`configure`. Until a worker has seen that it is no higher, it has one slot.
+`configure`. A worker that a wider trigger may have started has only one slot.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _CHAIN_STEPS = 1000
 class _Look(NamedTuple):
     workers: int
     at: Millis
-    is_within: bool
+    since: Millis | None
 
 
 class Shares:
@@ -38,37 +38,40 @@ class Shares:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._looks: dict[str, _Look] = {}
+        self.triggered_at: Millis = 0  # when the trigger began this invocation
 
     def of(self, pool: str) -> Share | None:
         """None for steps that run outside any pool."""
         if (limit := self._engine.pools.limit(pool)) is None:
             return None
         share = topology.share(limit, self._engine.outline.pools[pool].per_worker)
-        if share.slots == 1 or self._is_within(pool, share.workers):
-            return share
-        return topology.share(limit, per_worker=1)
+        if share.slots > 1:
+            since = self._within_since(pool, share.workers)
+            if since is None or since > self.triggered_at:
+                return topology.share(limit, per_worker=1)
+        return share
 
     @patience(TO_THE_END)
     def only_slot(self, pool: str) -> TimeSlice:
         """For a worker that runs one step at a time."""
         return TimeSlice(self._engine, self, pool, self.of(pool))
 
-    def _is_within(self, pool: str, workers: int) -> bool:
+    def _within_since(self, pool: str, workers: int) -> Millis | None:
         engine, now, last = self._engine, self._engine.clock.now(), self._looks.get(pool)
         if last is None or last.workers != workers:
-            last = _Look(workers, 0, is_within=False)
+            last = _Look(workers, at=0, since=None)
         age = now - last.at
         # The local runtime's clock stands still, so a doubt from this very moment may be old.
-        if (0 <= age < _TRUSTED_FOR) if last.is_within else (0 < age < _DOUBTED_FOR):
-            return last.is_within
+        if (0 < age < _DOUBTED_FOR) if last.since is None else (0 <= age < _TRUSTED_FOR):
+            return last.since
         look = self._looks[pool] = last._replace(at=now)  # for the other slots, meanwhile
         try:
             with patience(BRIEF):
-                is_within = PoolQueue(engine.store, pool).is_triggered_at_most(workers)
-            look = self._looks[pool] = look._replace(is_within=is_within)
+                since = PoolQueue(engine.store, pool).within_since(workers)
+            look = self._looks[pool] = look._replace(since=since)
         except (Unavailable, PermanentAwsError) as error:
             engine.telemetry.log(logging.WARNING, "trigger not read", pool=pool, reason=str(error))
-        return look.is_within
+        return look.since
 
 
 class TimeSlice:

@@ -52,22 +52,23 @@ class Slots:
         declared = (each.timeout for each in engine.app.steps.values() if each.pool == pool)
         self._longest_timeout = max((each or DEFAULT_TIMEOUT for each in declared), default=0)
 
-    def run(self, batch: list[Received]) -> list[Received]:
+    def run(self, batch: list[Received], triggered_at: Millis) -> list[Received]:
         """Return once every slot is empty, with the messages of the trigger's batch that failed."""
+        self._shares.triggered_at = triggered_at
         with patience(TO_THE_END):
-            first = self._shares.of(self._pool)
-        assert first is not None
+            share = self._shares.of(self._pool)
+        assert share is not None
         with self._threads:
-            self._start(batch[: first.slots], first)
-            self._send_back(batch[first.slots :])
-            self._keep_filled(first)
+            self._start(batch[: share.slots], share)
+            self._send_back(batch[share.slots :])
+            self._keep_filled(share)
         return [each for each in batch if each in self._failed]
 
-    def _keep_filled(self, first: Share) -> None:
+    def _keep_filled(self, share: Share) -> None:
         pause = _FIRST_PAUSE
         while True:
             running = self._threads.running
-            if self._refill(first, running):
+            if self._refill(share, running):
                 pause = _FIRST_PAUSE
             elif not running:
                 return
@@ -77,16 +78,16 @@ class Slots:
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     @patience(BRIEF)
-    def _refill(self, first: Share, running: int) -> bool:
-        """Whether any message came."""
-        if first.slots == 1 or not self._engine.has_time(self._longest_timeout + LEASE_GRACE):
+    def _refill(self, share: Share, running: int) -> bool:
+        """Whether any message came. With one slot, the next is left to the trigger."""
+        if share.slots in (1, running):
+            return False
+        if not self._engine.has_time(self._longest_timeout + LEASE_GRACE):
             return False
         try:
-            share = self._shares.of(self._pool)
-            # If the trigger now allows fewer invocations, this one may be one too many.
-            if share is None or share.slots == 1 or share.workers < first.workers:
+            if self._shares.of(self._pool) != share:  # this invocation may now be one too many
                 return False
-            received = self._queue.receive(share.slots - running) if running < share.slots else []
+            received = self._queue.receive(share.slots - running)
         except (Unavailable, PermanentAwsError) as error:
             self._warn("slots not refilled", error)
             return False
