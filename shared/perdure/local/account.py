@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import boto3
+from botocore.exceptions import ClientError
 from pynamodb.models import Model
 
+from perdure.errors import InvalidRequest
 from perdure.local import moto_patches
-from perdure.local.moto_patches import ACCOUNT_ID
+from perdure.local.moto_patches import ACCOUNT_ID, passthrough
 from perdure.model import topology
 from perdure.store.aws import Aws
 
@@ -37,7 +39,7 @@ Interceptor: TypeAlias = Callable[[Call, Callable[[], Reply]], Reply]
 @functools.cache
 def _shared_aws(region: str) -> Aws:
     """Making a client takes far longer than most tests, so all accounts share them."""
-    session = boto3.Session("testing", "testing", region_name=region)
+    session = boto3.Session("testing", "testing", None, region, passthrough.own_session())
     return Aws(session, on_client=moto_patches.connect_directly)
 
 
@@ -68,9 +70,10 @@ class _FunctionAws(Aws):
 class Account:
     """`interceptors` see the functions' calls. Each wraps those before it in the list."""
 
-    def __init__(self, region: str, name: str) -> None:
+    def __init__(self, region: str, name: str, real: frozenset[str] = frozenset()) -> None:
         self.region = region
-        self.interceptors: list[Interceptor] = []
+        self.real_services = real
+        self.interceptors: list[Interceptor] = [self._refuse_mutation] if "dynamodb" in real else []
         self.deployment = topology.Deployment(
             name=name,
             app="local",
@@ -114,12 +117,35 @@ class Account:
 
     def create_tables(self, *models: type[Model]) -> list[str]:
         """Create those of the models' tables that are missing, and return their names."""
+        if "dynamodb" in self.real_services:
+            raise InvalidRequest(
+                "dynamodb is passed through, so your models use your real tables, and Perdure "
+                "creates none there."
+            )
         created = []
         for model in models:
             if not model.exists():
                 model.create_table(billing_mode="PAY_PER_REQUEST")
                 created.append(model.Meta.table_name)
         return created
+
+    def _refuse_mutation(self, call: Call, proceed: Callable[[], Reply]) -> Reply:
+        """A mutation commits with Perdure's rows, in the mock, where its user would never look."""
+        own = {self.deployment.table_name(table) for table in topology.TABLES}
+        writes = [write for item in call.params.get("TransactItems", ()) for write in item.values()]
+        if table := next(
+            (each["TableName"] for each in writes if each["TableName"] not in own), ""
+        ):
+            message = (
+                f"{table} is real, since dynamodb is passed through, and a mutation cannot commit "
+                "to it and to Perdure's mocked tables at once. Leave dynamodb in the mock."
+            )
+            failure: Any = {
+                "Error": {"Code": "ValidationException", "Message": message},
+                "ResponseMetadata": {"HTTPStatusCode": 400},
+            }
+            raise ClientError(failure, call.operation)
+        return proceed()
 
     def _provision(self) -> None:
         for table in topology.TABLES:
@@ -132,13 +158,14 @@ class Account:
 
 
 @contextmanager
-def mocked_account() -> Iterator[Account]:
-    with moto_patches.mocked() as region:
+def mocked_account(real: frozenset[str] = frozenset()) -> Iterator[Account]:
+    """Users' calls to the `real` services skip the mock."""
+    with moto_patches.mocked(real) as region:
         # An enclosing block keeps its moto, with any deployments made in it before.
         taken = _shared_aws(region).client("dynamodb").list_tables()["TableNames"]
         names = ("perdure-local" + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
         name = next(name for name in names if f"{name}-{topology.WORKFLOWS.name}" not in taken)
-        account = Account(region, name)
+        account = Account(region, name, real)
         account._provision()
         yield account
 

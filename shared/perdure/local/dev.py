@@ -21,6 +21,7 @@ from perdure.local import gateway
 from perdure.local.account import Account, Call, Reply, mocked_account
 from perdure.local.dispatcher import Dispatcher
 from perdure.local.functions import Functions
+from perdure.local.moto_patches.passthrough import checked_services
 from perdure.local.narration import Narrator
 from perdure.local.real_time import Pump
 from perdure.local.reloading import UserCode
@@ -46,20 +47,23 @@ def run(
     port: int = DEV_PORT,
     state: Path | None = None,
     workers: int = 8,
+    passthrough: Iterable[str] = (),
     say: Callable[[str], None] = print,
 ) -> None:
     """Serve the app `package.module:app` until Ctrl-C or SIGTERM. Port 0 takes a free one.
 
     `state` is a file that keeps the runs. `workers` is how many steps may run at once.
+    The app's own calls to the services in `passthrough` skip the mock.
     """
     check_count(workers, "workers", 1, MAX_PARALLELISM)
+    real_services = checked_services(passthrough)
     file = None if state is None else StateFile(state)
     with suppress(KeyboardInterrupt), _ended_by_signals(), ExitStack() as stack:
         if file is not None:
             stack.enter_context(file.locked())
         code = UserCode(reference)
         mocks = stack.enter_context(ExitStack())
-        account = mocks.enter_context(mocked_account())
+        account = mocks.enter_context(mocked_account(real_services))
         stack.enter_context(code.tracked())
         local = _Deployment(account, code, file, workers, say)
         server = stack.enter_context(console.make_server(local.site(), port))
@@ -133,10 +137,14 @@ class _Deployment:
         keeping = "Runs last until Ctrl-C; --state FILE keeps them."
         if self._file is not None:
             keeping = f"Runs are kept in {self._file.path}, which had {self._kept:,}."
+        aws = "Every AWS service is mocked; --passthrough SERVICE lets calls reach a real one."
+        if real := ", ".join(sorted(self._account.real_services)):
+            aws = f"Real, with your AWS credentials: {real}. Every other service is mocked."
         self._narrator.say(
             f"Serving {reference} at {url}",
             f"The console is there, and the HTTP API is under {url}/api/",
             f"Saving a file reloads the code. {keeping}",
+            aws,
         )
         self._create_tables()
         self.pump.start()
@@ -185,6 +193,8 @@ class _Deployment:
         self._narrator.note("Reloaded the code.")
 
     def _create_tables(self) -> None:
+        if "dynamodb" in self._account.real_services:
+            return
         for model in self._code.models():
             try:
                 created = self._account.create_tables(model)

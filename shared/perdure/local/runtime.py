@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,6 +21,7 @@ from perdure.local.account import Account, mocked_account
 from perdure.local.async_runner import NOT_RUNNING, VirtualRunner, World
 from perdure.local.dispatcher import Dispatcher
 from perdure.local.functions import Functions
+from perdure.local.moto_patches.passthrough import checked_services
 from perdure.local.output import Output
 from perdure.local.sweeps import SweepSchedule
 from perdure.local.triggers import Triggers
@@ -30,7 +31,8 @@ from perdure.model.clock import SECOND, Clock, Duration, Millis, instant, span, 
 from perdure.model.policies import MAX_PARALLELISM, check_count
 from perdure.model.records import FINISHED, State
 from perdure.model.topology import Deployment
-from perdure.sdk.app import App
+from perdure.sdk import stubs
+from perdure.sdk.app import App, Function
 
 _UNFINISHED = frozenset(State) - FINISHED
 
@@ -54,6 +56,7 @@ class LocalRuntime:
     duplicate_messages: every message is delivered twice.
     record_calls: fill `calls` with each request that a handler makes to AWS.
     echo: print `logs` and `metrics` as they are written.
+    passthrough: services, by boto3's names, for which your own calls skip the mock.
     """
 
     def __init__(
@@ -67,12 +70,14 @@ class LocalRuntime:
         duplicate_messages: bool = False,
         record_calls: bool = False,
         echo: bool = False,
+        passthrough: Iterable[str] = (),
     ) -> None:
         self.app = app
         self._cold = cold
         self._workers = check_count(workers, "workers", 1, MAX_PARALLELISM)
         self._start = None if start is None else instant(start, "start")
         self._seed = seed
+        self._real_services = checked_services(passthrough)
         self._copies = 2 if duplicate_messages else 1
         self._output = Output(echo, record_calls)
         self.logs = self._output.logs
@@ -93,7 +98,8 @@ class LocalRuntime:
         start = -(-Clock().now() // SECOND) * SECOND if self._start is None else self._start
         with ExitStack() as stack:
             clock = stack.enter_context(frozen_at(start))
-            account = stack.enter_context(mocked_account())
+            account = stack.enter_context(mocked_account(self._real_services))
+            stack.enter_context(stubs.allowed(account.deployment.name))
             triggers = Triggers(account, copies=self._copies, hold_alarms=True)
             triggers.deploy(self.app.pools.values())
             account.interceptors.append(self._output.watch)
@@ -156,6 +162,13 @@ class LocalRuntime:
     def create_tables(self, *models: type[Model]) -> None:
         """Create the tables of your own PynamoDB models, unless they exist."""
         self.account.create_tables(*models)
+
+    def stub(self, step: Function | str, fn: Function) -> None:
+        """Run `fn`, which may be async, in place of the step's body until the runtime ends.
+
+        Arguments and results are still checked against the step's own annotations.
+        """
+        stubs.add(self.deployment.name, self.app, step, fn)
 
     def run_until_idle(self) -> None:
         """Run all that is due now. Time stands still."""

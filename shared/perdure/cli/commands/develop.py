@@ -64,12 +64,27 @@ def dev(
         Path | None, typer.Option(metavar="FILE", help="Keep the runs here across restarts.")
     ] = None,
     workers: Annotated[int, typer.Option(min=1, metavar="N", help="Steps at once.")] = 8,
+    passthrough: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SERVICE",
+            help="Your calls to it reach real AWS, with your credentials. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
     """Run an app on this machine, with the console. Saving a file reloads it and keeps the runs."""
     with exits.reported(), exits.needing_local_extra("dev"):
         from perdure.local.dev import run
 
-        run(_importable(app), port=port, state=state, workers=workers, say=screen.block)
+        real = [name.strip() for each in passthrough or () for name in each.split(",")]
+        run(
+            _importable(app),
+            port=port,
+            state=state,
+            workers=workers,
+            passthrough=real,
+            say=screen.block,
+        )
 
 
 def console(target: Target, port: Port = DEV_PORT + 1) -> None:

@@ -1,4 +1,7 @@
-"""Inside `mocked`, every botocore client reaches moto, one request at a time, and nothing else."""
+"""Inside `mocked`, every botocore client reaches moto, one request at a time, and nothing else.
+
+The one exception is what `passthrough` lets out.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from botocore import xform_name
 from botocore.awsrequest import HeadersDict
-from botocore.credentials import Credentials
 from botocore.endpoint import Endpoint
 from botocore.parsers import create_parser
 from botocore.signers import RequestSigner
@@ -26,46 +27,70 @@ from moto.events.responses import EventsHandler
 from moto.sqs.responses import SQSResponse
 from werkzeug.exceptions import HTTPException
 
-from perdure.local.moto_patches import dynamodb_expressions, dynamodb_limits, dynamodb_rows, sqs
+from perdure.errors import InvalidRequest
+from perdure.local.moto_patches import (
+    dynamodb_expressions,
+    dynamodb_limits,
+    dynamodb_rows,
+    gaps,
+    passthrough,
+    sqs,
+)
+from perdure.local.moto_patches.passthrough import DUMMY
 from perdure.local.moto_patches.patching import LOCK, Patches
 from perdure.replay import slips
 
 __all__ = ["ACCOUNT_ID", "LOCK", "connect_directly", "mocked"]
 
 ACCOUNT_ID = core.DEFAULT_ACCOUNT_ID
-_DUMMY = Credentials("testing", "testing")
 _HANDLERS: dict[str, Any] = {"dynamodb": DynamoHandler, "sqs": SQSResponse, "events": EventsHandler}
 _DROPPED = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_ENDPOINT_URL", "MOTO_ACCOUNT_ID")
 _OK = SimpleNamespace(status_code=200, headers={})
 
-_regions: list[str] = []
+# The region of the outermost block, and the services that it passes through.
+_entered: list[tuple[str, frozenset[str]]] = []
 
 
 @contextmanager
-def mocked() -> Iterator[str]:
+def mocked(real: frozenset[str] = frozenset()) -> Iterator[str]:
     """Yields the region. Blocks nest, with one another and with `mock_aws`, and share one moto."""
-    if _regions:
-        yield _regions[0]
+    if _entered:
+        region, outer = _entered[0]
+        if real != outer:
+            raise InvalidRequest(
+                f"Runtimes that overlap share one mock, so they need the same passthrough. "
+                f"This has {sorted(real)}, and the one that is running has {sorted(outer)}."
+            )
+        yield region
         return
-    region = os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or "us-east-1"
+    region = (
+        (passthrough.users_region() if real else os.environ.get("AWS_DEFAULT_REGION"))
+        or os.environ.get("AWS_REGION")
+        or "us-east-1"
+    )
     with Patches() as patches:
-        _isolate(patches, region)
+        if real:
+            passthrough.apply(patches, real, region)
+        else:
+            _hide_settings(patches, region)
+        patches.wrap(Endpoint, "_send", functools.partial(_send, region))
         # Mocking `requests` too would take longer than all the rest of a short test.
         patches.set(core, "RESPONSES_METHODS", [])
-        patches.enter_context(core.MockAWS())
-        patches.wrap(BotocoreStubber, "process_request", _locked)
-        for module in (dynamodb_rows, dynamodb_expressions, dynamodb_limits, sqs):
+        as_it_is: Any = {"core": {"mock_credentials": False, "reset_boto3_session": False}}
+        patches.enter_context(core.MockAWS(as_it_is if real else None))
+        patches.wrap(BotocoreStubber, "process_request", _process_request)
+        for module in (dynamodb_rows, dynamodb_expressions, dynamodb_limits, sqs, gaps):
             module.apply(patches)
-        _regions.append(region)
-        patches.callback(_regions.clear)
+        _entered.append((region, real))
+        patches.callback(_entered.clear)
         yield region
 
 
-def _isolate(patches: Patches, region: str) -> None:
+def _hide_settings(patches: Patches, region: str) -> None:
     settings: dict[str, str | None] = {
         **{name: None for name in os.environ if name.startswith(_DROPPED)},
-        "AWS_ACCESS_KEY_ID": _DUMMY.access_key,
-        "AWS_SECRET_ACCESS_KEY": _DUMMY.secret_key,
+        "AWS_ACCESS_KEY_ID": DUMMY.access_key,
+        "AWS_SECRET_ACCESS_KEY": DUMMY.secret_key,
         "AWS_SESSION_TOKEN": None,
         "AWS_DEFAULT_REGION": region,
         "AWS_EC2_METADATA_DISABLED": "true",
@@ -75,21 +100,19 @@ def _isolate(patches: Patches, region: str) -> None:
     for name, value in settings.items():
         patches.callback(_set_variable, name, os.environ.get(name))
         _set_variable(name, value)
+    patches.set(RequestSigner, "_credentials", passthrough.signing_with(lambda _: DUMMY))
 
-    # A client made earlier may lack moto's hook, and have its own endpoint and credentials.
-    def keep(signer: Any, credentials: object) -> None:
-        vars(signer)["_credentials"] = credentials
 
-    def send(endpoint: Any, request: Any) -> Any:
+def _send(region: str, original: Callable[..., Any], endpoint: Any, request: Any) -> Any:
+    """A client that was made earlier may lack moto's hook, and have its own endpoint."""
+    if passthrough.is_leaving():
+        return original(endpoint, request)
+    response = core.botocore_stubber("before-send", request)
+    if response is None:
         host = f"{endpoint._endpoint_prefix}.{region}.amazonaws.com"
+        request.url = urlsplit(request.url)._replace(scheme="https", netloc=host).geturl()
         response = core.botocore_stubber("before-send", request)
-        if response is None:
-            request.url = urlsplit(request.url)._replace(scheme="https", netloc=host).geturl()
-            response = core.botocore_stubber("before-send", request)
-        return response
-
-    patches.set(RequestSigner, "_credentials", property(lambda _: _DUMMY, keep))
-    patches.enter_context(mock.patch.object(Endpoint, "_send", send))
+    return response
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -99,8 +122,10 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def _locked(original: Callable[..., Any], *args: Any) -> Any:
+def _process_request(original: Callable[..., Any], *args: Any) -> Any:
     slips.notice("socket.connect")  # as a request from workflow code would, on AWS
+    if passthrough.is_leaving():
+        return None
     with LOCK:
         return original(*args)
 
@@ -110,6 +135,7 @@ def connect_directly(client: Any) -> None:
 
     Endpoint rules, signing and HTTP are skipped. botocore's events for a call still fire.
     """
+    passthrough.mark_as_own(client)
     service = client.meta.service_model.service_name
     if service not in _HANDLERS:
         return
