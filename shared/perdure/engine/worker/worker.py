@@ -16,6 +16,7 @@ from perdure.engine.turn import turn
 from perdure.engine.turn.turn import Claim, Handover
 from perdure.engine.worker import limits
 from perdure.engine.worker.attempt import Attempt, ClaimExpired
+from perdure.engine.worker.leases import Leases
 from perdure.engine.worker.shares import TimeSlice
 from perdure.errors import Unavailable
 from perdure.model import step_states
@@ -43,14 +44,21 @@ class Worker:
         self._message = message
         self._client = client
         self._slice = time_slice
-        self._leases: list[str] = []
+        self._leases = Leases(engine)
 
     @patience(TO_THE_END)  # a claim that is left behind costs its step an attempt
     def work(self) -> None:
-        engine, message, token = self._engine, self._message, self._engine.token()
+        engine, message = self._engine, self._message
         if engine.pools.limit(message.pool) == 0:  # it left the queue before the trigger stopped
             engine.send([Delayed(message, _WHILE_PAUSING)])
-            return
+        elif pause := engine.pools.paused_for(message.pool):
+            engine.send([Delayed(message, pause)])
+        else:
+            with self._leases:
+                self._run_chain()
+
+    def _run_chain(self) -> None:
+        engine, message, token = self._engine, self._message, self._engine.token()
         is_limited = message.called is not None or limits.may_apply(engine, message.pool)
         take = partial(self._claim_with_leases if is_limited else self._claim, token)
         try:
@@ -90,9 +98,8 @@ class Worker:
             self._resend_if_early(step)
             limits.give_up_places(engine, message)
             return None
-        self._leases = limits.scopes_of(engine, message.pool, step.limit_key)
         claimed = step_states.claim(step, token, now)._replace(revision=step.revision + 1)
-        return claimed if limits.acquire(engine, step, claimed, self._leases) else None
+        return claimed if self._leases.acquire(step, claimed) else None
 
     def _is_claimable(self, step: Step, now: Millis) -> bool:
         if not step_states.is_claimable(step, self._message.pool, now):
@@ -113,7 +120,7 @@ class Worker:
         engine, now = self._engine, self._engine.clock.now()
         resend_at = None if resend_after is None else now + resend_after
         engine.db.attempt(step_states.release(step, resend_at))
-        self._return_leases(step)
+        self._leases.release()
         # A rewind may have reopened the step meanwhile, and have left it to this claim.
         workflow = engine.db.get(Workflow, step.workflow_id)
         current = engine.db.get(Step, step.run, step.number)
@@ -124,17 +131,11 @@ class Worker:
         ):
             engine.send(step_states.work_for(current, now))
 
-    def _return_leases(self, step: Step) -> None:
-        leases, self._leases = self._leases, []
-        try:
-            limits.release(self._engine, leases, step.token or "")
-        except Unavailable as error:  # the lease expires by itself
-            self._engine.telemetry.log(logging.WARNING, "lease not returned", reason=str(error))
-
     def _run(self, claim: Claim) -> Claim | None:
         """Run one attempt. If no other pool step is open, take the turn here, with no message."""
         engine, workflow, step = self._engine, claim.workflow, claim.step
         self._slice.note(step)
+        self._leases.note_start(step)
         definition = engine.app.steps.get(step.function or step.name)
         if definition is None or definition.kind != step.kind:
             self._hand_back(claim)
@@ -144,11 +145,11 @@ class Worker:
         except ClaimExpired:
             self._release(step)
             return None
-        self._return_leases(step)
         now = engine.clock.now()
         if recorded is None:
             return None
         if not recorded.finished:
+            self._leases.release()
             engine.send(step_states.work_for(recorded, now))
             return None
         wake = Wake(workflow.id, step.number)
@@ -158,6 +159,7 @@ class Worker:
             handover = Handover(None if is_stale else workflow, recorded, self._could_run)
             with contextlib.suppress(Unavailable):
                 return turn.take_turn(engine, workflow.id, [wake], handover)
+        self._leases.release()
         engine.send([wake])
         return None
 
@@ -180,4 +182,4 @@ class Worker:
             return False
         if step.pool == INLINE_POOL:
             return True
-        return self._slice.has_slot() and not limits.scopes_of(engine, pool, step.limit_key)
+        return self._slice.has_slot() and self._leases.cover(step)
