@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
 from perdure.errors import Unavailable
+from perdure.model import references
 from perdure.model.clock import HOUR
 from perdure.model.keys import PAYLOAD_PREFIX, UPLOAD_SCOPE
 from perdure.model.records import Payload
@@ -20,6 +21,7 @@ from perdure.model.writes import Put
 from perdure.store.calling import Caller, PayloadMissing, PermanentAwsError
 from perdure.store.database import Database, batches
 from perdure.store.read_ahead import ReadAhead
+from perdure.store.referred import ReferredArguments
 from perdure.values import packing
 
 # Each later write to a row pays for its arguments again; past this size S3 is cheaper.
@@ -59,6 +61,7 @@ class Payloads:
         self._database = database
         self.unsettled: list[PendingUpload] = []
         self._ahead = _Ahead()
+        self.referred = ReferredArguments(database, self.load, self.reading_ahead)
 
     def pack(self, data: bytes, owner: str, workflow_id: str, limit: int = INLINE_BYTES) -> Payload:
         packed = packing.compress(data)
@@ -75,6 +78,8 @@ class Payloads:
         return pointer_of(upload)
 
     def load(self, payload: Payload) -> bytes:
+        if (reference := references.parse(payload)) is not None:
+            return self.referred.load(reference)
         if not is_pointer(payload):
             return packing.expand(payload)
         key = payload[1:].decode()
