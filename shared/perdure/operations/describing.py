@@ -183,17 +183,22 @@ class Describer:
         if step.state == StepState.RUNNING:
             times_out = step.claimed_at + step.timeout
             return _Wait(WaitReason.ATTEMPT, f"attempt {step.attempts} to finish", times_out)
-        if step.not_before > self._now:
+        pause = self._engine.pools.paused_until(step.pool) if step.pool else None
+        if step.not_before > self._now and step.not_before >= (pause or 0):
             return _delay(step)
         if step.pool is None or step.pool == INLINE_POOL:
             return _Wait(WaitReason.WORKER, "a worker")
         if self._engine.pools.limit(step.pool) == 0:
             return _Wait(WaitReason.POOL_PAUSED, f'pool "{step.pool}", which is paused')
+        if pause is not None:
+            words = f'pool "{step.pool}", which is paused by a RetryAfter'
+            return _Wait(WaitReason.POOL_PAUSED, words, pause)
         if (step.function or step.name) not in self._engine.outline.steps:
             return _Wait(WaitReason.DEPLOY, "a deploy of code that has this step")
         reason = _LIMITS.get(step.held_by, WaitReason.POOL_SLOT)
         limit = f" ({step.held_by})" if step.held_by else ""
-        return _Wait(reason, f'a slot in pool "{step.pool}"{limit}')
+        cost = f", at a cost of {step.cost:,}" if step.cost > 1 else ""
+        return _Wait(reason, f'a slot in pool "{step.pool}"{limit}{cost}')
 
     def _workflow_wait(self, workflow: Workflow, in_progress: list[StepInfo]) -> _Wait:
         if workflow.state in FINISHED:
