@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import random
 import traceback
+from functools import partial
 
 from greenlet import getcurrent
 
@@ -16,6 +17,7 @@ from perdure_functions import complete, invoke, replay, step, sweep
 from perdure_functions.container import Container
 from tests.simulation.faults import Fault
 from tests.simulation.network import Connection
+from tests.simulation.slots import Threads
 
 _HANDLERS = {
     module.__name__.rpartition(".")[2]: module.handler
@@ -186,6 +188,7 @@ class Lambdas:
             Connection(world.network),
             clock=_Clock(world, world.rng.randint(-skew, skew) if is_skewed else 0),
             entropy=random.Random(world.rng.getrandbits(64)),
+            threads=partial(Threads, world),
         )
         container.engine.telemetry = _Telemetry(world)
         return container

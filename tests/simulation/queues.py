@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from perdure.model import topology
-from perdure.model.clock import MINUTE, SECOND
+from perdure.model.clock import MINUTE, SECOND, to_datetime
 from tests.simulation.faults import Fault
 
 # SQS remembers an id for this long, even after its message has been deleted.
@@ -19,22 +19,45 @@ class _Message:
     group: str | None
     visible_at: int
     receives: int = 0
+    first_received_at: int = 0
 
 
 class _Queue:
+    """`ordered` is what its trigger was last told, and `trigger` what that does now.
+
+    Where workers have slots, the one lags behind the other, and cold starts take time.
+    """
+
     def __init__(self, declared):
-        self.declared = declared
-        self.enabled = declared.enabled
-        self.concurrency = declared.max_concurrency
-        self.batch_size = declared.batch_size
+        self.declared = self.ordered = self.trigger = declared
+        self.has_slots = declared.function == "step" and declared.batch_size > 1
+        self.modified_at = 0
         self.running = 0
         self.messages = []
+
+    @property
+    def has_room(self):
+        most = self.trigger.max_concurrency
+        return self.trigger.enabled and (most is None or self.running < most)
+
+    def mapping(self):
+        state = "Enabled" if self.ordered.enabled else "Disabled"
+        if self.ordered is not self.trigger:
+            state = "Updating" if self.ordered.enabled else "Disabling"
+        return {
+            "UUID": self.declared.name,
+            "State": state,
+            "BatchSize": self.ordered.batch_size,
+            "ScalingConfig": {"MaximumConcurrency": self.ordered.max_concurrency},
+            "LastModified": to_datetime(self.modified_at),
+        }
 
 
 class Queues:
     def __init__(self, world, pools):
         self._world = world
         self._queues = {each.name: _Queue(each) for each in topology.queues(pools)}
+        self._per_worker = {pool.name: pool.per_worker for pool in pools}
         self._ids = itertools.count()
         self._seen = {}
         self.dead_letters = []
@@ -43,25 +66,24 @@ class Queues:
         return sum(len(queue.messages) for queue in self._queues.values())
 
     def call(self, process, operation, request):
+        deployment, now = self._world.deployment, self._world.scheduler.now
         if operation == "UpdateEventSourceMapping":
-            queue = self._queues[request["UUID"]]
-            queue.enabled = request["Enabled"]
-            queue.concurrency = request["ScalingConfig"]["MaximumConcurrency"]
-            queue.batch_size = request.get("BatchSize", queue.batch_size)
-            self._poll_at(queue, self._world.scheduler.now)
-            return {}
-        deployment = self._world.deployment
+            return self._update(self._queues[request["UUID"]], request)
         if operation == "ListEventSourceMappings":
             name = request["EventSourceArn"].removeprefix(deployment.queue_arn_prefix)
-            queue = self._queues[name]
-            state = "Enabled" if queue.enabled else "Disabled"
-            scaling = {"MaximumConcurrency": queue.concurrency}
-            mapping = {"UUID": name, "State": state, "BatchSize": queue.batch_size}
-            return {"EventSourceMappings": [{**mapping, "ScalingConfig": scaling}]}
+            return {"EventSourceMappings": [self._queues[name].mapping()]}
         queue = self._queues[request["QueueUrl"].removeprefix(deployment.queue_url_prefix)]
         if operation == "GetQueueAttributes":
-            waiting = sum(each.visible_at <= self._world.scheduler.now for each in queue.messages)
-            return {"Attributes": {"ApproximateNumberOfMessages": str(waiting)}}
+            waiting = sum(each.visible_at <= now for each in queue.messages)
+            received = sum(each.visible_at > now and each.receives > 0 for each in queue.messages)
+            counts = {"": waiting, "NotVisible": received}
+            names = {f"ApproximateNumberOfMessages{end}": str(n) for end, n in counts.items()}
+            return {"Attributes": names}
+        if operation == "ReceiveMessage":
+            return {"Messages": self._short_poll(queue, request["MaxNumberOfMessages"])}
+        if operation == "DeleteMessage":
+            queue.messages[:] = [m for m in queue.messages if m.id != request["ReceiptHandle"]]
+            return {}
         assert operation == "SendMessageBatch", operation
         failed = []
         for entry in request["Entries"]:
@@ -75,8 +97,41 @@ class Queues:
         return {"Failed": failed}
 
     def is_aligned(self, pool, limit):
-        queue = self._queues[(wanted := topology.pool_queue(pool, limit)).name]
-        return (queue.enabled, queue.concurrency) == (wanted.enabled, wanted.max_concurrency)
+        wanted = topology.pool_queue(pool, limit, self._per_worker[pool])
+        return self._queues[wanted.name].ordered == wanted
+
+    def waiting_since(self, pool):
+        """Since when a message has been there for the taking, if one is."""
+        now, queue = self._world.scheduler.now, self._queues[topology.pool_queue(pool).name]
+        return min((m.visible_at for m in queue.messages if m.visible_at <= now), default=None)
+
+    def _update(self, queue, request):
+        scheduler = self._world.scheduler
+        ordered = queue.ordered = queue.ordered._replace(
+            enabled=request["Enabled"],
+            max_concurrency=request["ScalingConfig"]["MaximumConcurrency"],
+            batch_size=request["BatchSize"],
+        )
+
+        def take_effect():
+            if queue.ordered is ordered:
+                queue.trigger, queue.modified_at = ordered, scheduler.now
+                self._poll_at(queue, scheduler.now)
+
+        if queue.has_slots:
+            scheduler.at(scheduler.now + self._world.rng.choice([0, 2, 40]) * SECOND, take_effect)
+        else:
+            take_effect()
+        return {}
+
+    def _short_poll(self, queue, most):
+        """It asks only some of SQS's servers, so it may miss what is there."""
+        world = self._world
+        batch = self._receive(queue, world.rng.choice([0, 1, most, most, most]))
+        world.scheduler.counts["seen: slot refilled"] += len(batch)
+        for message in batch:
+            self._poll_at(queue, message.visible_at)
+        return [{"MessageId": m.id, "ReceiptHandle": m.id, "Body": m.body} for m in batch]
 
     def _send(self, process, queue, entry):
         scheduler, weather, rng = self._world.scheduler, self._world.weather, self._world.rng
@@ -112,20 +167,20 @@ class Queues:
 
     def _poll(self, queue):
         lambdas = self._world.lambdas
-        while queue.enabled and (queue.concurrency is None or queue.running < queue.concurrency):
+        while queue.has_room:
             if not lambdas.has_room:
                 # A trigger mostly holds off. A batch that it does take is hidden for a long time.
                 if self._world.weather.strikes(Fault.DELAY, queue.declared.name):
-                    for message in self._receive(queue):
+                    for message in self._receive(queue, queue.trigger.batch_size):
                         self._poll_at(queue, message.visible_at)
                 return
-            if not (batch := self._receive(queue)):
+            if not (batch := self._receive(queue, queue.trigger.batch_size)):
                 return
             queue.running += 1
             lambdas.running += 1
             self._world.scheduler.spawn(partial(self._deliver, queue, batch))
 
-    def _receive(self, queue):
+    def _receive(self, queue, most):
         now, declared = self._world.scheduler.now, queue.declared
         ready, held = [], set()
         for message in list(queue.messages):
@@ -139,8 +194,9 @@ class Queues:
         may_reorder = len(ready) > 1 and not declared.fifo
         if may_reorder and self._world.weather.strikes(Fault.REORDER, declared.name):
             self._world.rng.shuffle(ready)
-        for message in (batch := ready[: queue.batch_size]):
+        for message in (batch := ready[:most]):
             message.receives += 1
+            message.first_received_at = message.first_received_at or now
             message.visible_at = now + declared.visibility_seconds * SECOND
         return batch
 
@@ -150,11 +206,16 @@ class Queues:
                 "messageId": message.id,
                 "receiptHandle": message.id,
                 "body": message.body,
-                "attributes": {"MessageGroupId": message.group} if message.group else {},
+                "attributes": {
+                    "ApproximateFirstReceiveTimestamp": str(message.first_received_at),
+                    **({"MessageGroupId": message.group} if message.group else {}),
+                },
                 "eventSource": "aws:sqs",
             }
             for message in batch
         ]
+        if queue.has_slots:
+            self._world.scheduler.pause(self._world.rng.choice([0, 0, 3 * SECOND]))
         reply = self._world.lambdas.run(queue.declared.function, {"Records": records})
         failed = reply and {each["itemIdentifier"] for each in reply["batchItemFailures"]}
         for message in batch:

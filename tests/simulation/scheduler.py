@@ -13,7 +13,7 @@ START = 1_800_000_000_000
 
 
 class Scheduler:
-    """One process runs at a time. It gives way only by calling `pause` or `await_calls`."""
+    """One process runs at a time. It gives way only by calling `pause` or an `await_` method."""
 
     def __init__(self, tracing, most_calls=20_000):
         self.now = START
@@ -66,6 +66,24 @@ class Scheduler:
         self._watchers.setdefault(self.calls + count, []).append(wake)
         self.at(self.now + patience, wake)
         self._main.switch()
+
+    def await_signal(self, waiters, patience):
+        """Pause until `signal` is given this list."""
+        if self.violation is not None:
+            raise ProcessDied
+        sleeping = [getcurrent()]
+
+        def wake():
+            if sleeping:
+                sleeping.pop().switch()
+
+        waiters.append(wake)
+        self.at(self.now + patience, wake)
+        self._main.switch()
+
+    def signal(self, waiters):
+        while waiters:
+            self.at(self.now, waiters.pop())
 
     def rouse(self):
         """End the longest `await_calls` now."""

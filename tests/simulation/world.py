@@ -7,7 +7,7 @@ from greenlet import getcurrent
 
 from perdure.model.clock import HOUR, MINUTE
 from perdure.model.side_records import PoolSettings
-from tests.simulation import audit
+from tests.simulation import audit, slots
 from tests.simulation.application import POOLS, Release
 from tests.simulation.lambdas import Lambdas
 from tests.simulation.mirror import Mirror
@@ -33,6 +33,7 @@ class World:
         self.mirror = Mirror(self.network.objects)
         self.monitor = Monitor(self)
         self.runs = Runs(self)
+        self.slots = slots.Checks(self)
         self.tables = Tables(self, account, self.monitor.on_commit)
         self.queues = Queues(self, POOLS)
         self.lambdas = Lambdas(self, Release())
