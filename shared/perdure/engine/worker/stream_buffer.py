@@ -9,7 +9,6 @@ import contextvars
 import threading
 import time
 from collections import deque
-from typing import NamedTuple
 
 from perdure.engine.core import Engine
 from perdure.engine.worker.stream_log import ClaimLost, StreamLog
@@ -17,6 +16,7 @@ from perdure.errors import Unavailable, ValueTooLarge
 from perdure.model.clock import SECOND
 from perdure.model.records import Payload, Step
 from perdure.sdk.logger import Logger
+from perdure.store.calling import LostRace
 from perdure.store.patience import BRIEF, patience
 from perdure.values import packing
 from perdure.values.tagged import dumps, tag
@@ -31,10 +31,24 @@ _SECONDS_BETWEEN_WRITES = 0.3
 _OVERTIME = 5 * SECOND
 
 
-class _Batch(NamedTuple):
-    values: Payload
-    dropped: str | None
-    is_full: bool
+class _Batch:
+    def __init__(self) -> None:
+        self.values: list[bytes] = []
+        self.dropped: str | None = None
+        self._size = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._size >= _FULL_BATCH_BYTES or self.dropped is not None
+
+    def fill_from(self, waiting: deque[bytes | str]) -> tuple[Payload, str | None]:
+        while waiting and not self.is_full:
+            if isinstance(entry := waiting.popleft(), str):
+                self.dropped = entry
+            else:
+                self.values.append(entry)
+                self._size += len(entry) + 1
+        return packing.compress(b"[%s]" % b",".join(self.values)), self.dropped
 
 
 class StreamBuffer:
@@ -45,7 +59,7 @@ class StreamBuffer:
         self._log = StreamLog(engine, step)
         self._context = contextvars.copy_context()
         self._waiting: deque[bytes | str] = deque()  # a value's JSON, or why one was dropped
-        self._unwritten: _Batch | None = None
+        self._batch = _Batch()  # the next to be written
         self._lock = threading.Lock()  # a step may stream from several threads
         self._size = 0
         self._is_accepting = True
@@ -109,46 +123,40 @@ class StreamBuffer:
 
     @patience(BRIEF)
     def _write_until_stopped(self) -> None:
-        next_at = 0.0
-        while not self._stopping.wait(next_at - time.monotonic()):
-            next_at = time.monotonic() + _SECONDS_BETWEEN_WRITES
+        rest = 0.0
+        while not self._stopping.wait(rest):
+            began, is_behind = time.monotonic(), False
             try:
-                if self._write_batch():
-                    next_at = 0.0
+                is_behind = self._has_unwritten() and self._write_batch().is_full
             except Unavailable as error:
                 self._logger.warning("stream delayed", reason=str(error))
+            # A slow write means that many steps are appending, so each leaves the others room.
+            took = time.monotonic() - began
+            rest = 0 if is_behind else max(_SECONDS_BETWEEN_WRITES - took, took)
 
     def _flush(self) -> None:
         clock, step = self._engine.clock, self._step
         until = max(step.claimed_at + step.timeout + _OVERTIME, clock.now() + BRIEF)
-        while self._unwritten or self._waiting:
+        while self._has_unwritten():
             if (left := until - clock.now()) <= 0:
                 raise Unavailable("The step's time ran out before its stream was written.")
-            with patience(left):
-                self._write_batch()
+            try:
+                with patience(left):
+                    self._write_batch()
+            except Unavailable as error:
+                if not isinstance(error.__cause__, LostRace):  # or the others are getting through
+                    raise
 
-    def _write_batch(self) -> bool:
-        """Write the next batch, if there is one. True if it was full, so the next cannot wait."""
-        if self._unwritten is None and self._waiting:
-            self._unwritten = self._take_batch()
-        if (batch := self._unwritten) is None:
-            return False
-        self._log.append(batch.values, batch.dropped)
-        self._unwritten = None
+    def _has_unwritten(self) -> bool:
+        return bool(self._waiting or self._batch.values or self._batch.dropped)
+
+    def _write_batch(self) -> _Batch:
+        batch = self._batch
+        self._log.append(lambda: batch.fill_from(self._waiting))
+        self._batch = _Batch()
         if batch.dropped is not None:
             self._logger.warning("chunk dropped", reason=batch.dropped)
-        return batch.is_full
-
-    def _take_batch(self) -> _Batch:
-        values, size, dropped = [], 0, None
-        while self._waiting and size < _FULL_BATCH_BYTES and dropped is None:
-            if isinstance(entry := self._waiting.popleft(), str):
-                dropped = entry
-            else:
-                values.append(entry)
-                size += len(entry) + 1
-        packed = packing.compress(b"[%s]" % b",".join(values))
-        return _Batch(packed, dropped, is_full=size >= _FULL_BATCH_BYTES or dropped is not None)
+        return batch
 
 
 def _encoded(value: object) -> bytes | str:

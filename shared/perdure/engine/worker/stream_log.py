@@ -8,6 +8,9 @@ would also pay for the step's whole row.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import streams
 from perdure.model.clock import HOUR
@@ -17,6 +20,9 @@ from perdure.model.step_states import claim_fence
 from perdure.model.stream_rows import OpenStream, StreamAttempt, StreamBatch
 from perdure.model.writes import Create, Put
 from perdure.store.calling import LostRace
+
+# Gives a batch's `values` and `dropped`.
+Content: TypeAlias = Callable[[], tuple[Payload, str | None]]
 
 
 class ClaimLost(Exception):
@@ -31,17 +37,17 @@ class StreamLog:
         self._attempt: int | None = None
         self._in_doubt: StreamBatch | None = None  # it was sent, and may or may not be stored
 
-    def append(self, values: Payload, dropped: str | None) -> None:
-        """After `Unavailable`, the next call must be for the same batch."""
+    def append(self, content: Content) -> None:
+        """`content` is asked before each try, but not while an earlier one may have been stored."""
         what = f"append to the stream of workflow {self._step.workflow_id}"
-        self._engine.retry_on_conflict(what, lambda: self._append(values, dropped))
+        self._engine.retry_on_conflict(what, lambda: self._append(content))
 
     def close(self) -> None:
         # A write that got no answer may yet land, so the sweeper has to look later.
         if self._opened is not None and not self._engine.store.caller.unanswered:
             streams.settle(self._engine, self._opened)
 
-    def _append(self, values: Payload, dropped: str | None) -> None:
+    def _append(self, content: Content) -> None:
         db, step = self._engine.db, self._step
         if self._in_doubt is None:
             opened = self._opened = self._opened or self._open()
@@ -50,7 +56,7 @@ class StreamLog:
             self._check_claim()
             author = (step.number, step.name, self._attempt)
             slot = batch_slot(number)
-            self._in_doubt = StreamBatch(opened.inbox, slot, number, *author, values, dropped)
+            self._in_doubt = StreamBatch(opened.inbox, slot, number, *author, *content())
         batch = self._in_doubt
         is_stored = db.attempt(Create(batch)) or db.get(StreamBatch, *batch[:2]) == batch
         self._in_doubt = None
