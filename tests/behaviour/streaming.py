@@ -1,15 +1,8 @@
 """Reads a stream as it stands, without driving the runtime."""
 
-from perdure.client.session import parse
-from perdure.sdk.views import StreamPage
-
-
-def page(client, id, after=None, **more):
-    return parse(StreamPage, client.call("stream", id=id, after=after, **more))
-
 
 def read(client, id, after=None):
-    found = page(client, id, after)
+    found = client.read_stream(id, after)
     return found.chunks + (read(client, id, found.cursor) if found.has_more else [])
 
 

@@ -1,6 +1,7 @@
 """A run's stream: what its steps write, and what readers see through retries and rewinds."""
 
 import asyncio
+import json
 import threading
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -8,8 +9,10 @@ from decimal import Decimal
 import pytest
 
 from perdure import InvalidRequest, Retry, WorkflowNotFound, current_step
+from perdure.local.gateway import http_event
+from perdure.sdk.outline import Outline
 from tests.behaviour.looking import failure, leftovers
-from tests.behaviour.streaming import page, read, said, values
+from tests.behaviour.streaming import read, said, values
 
 
 @pytest.fixture
@@ -43,7 +46,7 @@ def talk(app, say):
 
 def test_a_reader_gets_each_value_in_order_with_its_step(client, talk):
     handle = client.start(talk)
-    assert page(client, handle.id).finished is False
+    assert client.read_stream(handle.id).finished is False
 
     handle.result()
 
@@ -54,7 +57,7 @@ def test_a_reader_gets_each_value_in_order_with_its_step(client, talk):
         (1, 1, "four"),
     ]
     assert {chunk.step_name for chunk in read(client, handle.id)} == {"say"}
-    assert page(client, handle.id).finished is True
+    assert client.read_stream(handle.id).finished is True
 
 
 def test_a_reader_goes_on_from_any_cursor(client, talk):
@@ -64,19 +67,19 @@ def test_a_reader_goes_on_from_any_cursor(client, talk):
 
     for count, chunk in enumerate(chunks, 1):
         assert read(client, handle.id, chunk.cursor) == chunks[count:]
-    first = page(client, handle.id, limit=3)
+    first = client.read_stream(handle.id, limit=3)
     assert (first.chunks, first.has_more, first.finished) == (chunks[:3], True, False)
-    assert page(client, handle.id, chunks[-1].cursor).cursor == chunks[-1].cursor
+    assert client.read_stream(handle.id, chunks[-1].cursor).cursor == chunks[-1].cursor
 
 
 def test_a_cursor_of_another_run_with_the_same_id_is_refused(client, say):
     client.options(id="chat").start(say, "old").result()
-    cursor = page(client, "chat").cursor
+    cursor = client.read_stream("chat").cursor
     client.cleanup("chat")
     client.options(id="chat").start(say, "new words").result()
 
     with pytest.raises(InvalidRequest, match="not from the stream of workflow 'chat'"):
-        page(client, "chat", cursor)
+        client.read_stream("chat", cursor)
     assert values(client, "chat") == ["new", "words"]
 
 
@@ -140,7 +143,7 @@ def test_a_failed_attempts_chunks_stay_and_the_next_has_another_number(app, clie
 
 def test_after_a_resume_the_attempt_changes_and_a_cursor_still_holds(client, talk, outage):
     handle = outage(talk, "three four")
-    before = page(client, handle.id)
+    before = client.read_stream(handle.id)
     assert (len(before.chunks), before.finished) == (4, True)
 
     client.resume(handle.id)
@@ -153,7 +156,7 @@ def test_after_a_resume_the_attempt_changes_and_a_cursor_still_holds(client, tal
 def test_a_restart_appends_and_a_fork_has_only_what_it_runs(client, talk):
     handle = client.start(talk)
     handle.result()
-    cursor = page(client, handle.id).cursor
+    cursor = client.read_stream(handle.id).cursor
 
     fork = client.fork(handle.id, from_step=1)
     fork.result()
@@ -202,7 +205,7 @@ def test_the_stream_is_deleted_with_its_run(runtime, client, talk, way):
         runtime.advance(180)
 
     with pytest.raises(WorkflowNotFound):
-        page(client, handle.id)
+        client.read_stream(handle.id)
     assert leftovers(runtime) == []
 
 
@@ -235,3 +238,36 @@ def test_a_step_that_streams_nothing_touches_no_stream(runtime, do):
     runtime.client.start(do, "quiet").result()
 
     assert [call for call in runtime.calls if "stream#" in str(call.params)] == []
+
+
+def test_iterating_runs_the_workflow_and_ends_with_it(app, client, say):
+    @app.workflow
+    async def reviewed(ctx):
+        await ctx.run(say, "draft")
+        await ctx.wait_for_event("approval")
+        await ctx.sleep(3600)
+        await ctx.run(say, "sent")
+
+    handle = client.start(reviewed)
+    chunks = client.stream(handle.id)
+
+    assert next(chunks).value == "draft"
+    client.send_event(handle.id, "approval")
+    assert [chunk.value for chunk in chunks] == ["sent"]
+    assert handle.status().state == "completed"
+
+
+def test_the_http_api_reads_by_cursor_without_loading_the_app(app, runtime, talk):
+    runtime.client.options(id="talk").start(talk).result()
+    runtime.functions.deploy(Outline.of(app, "absent:app"))
+
+    def get(query):
+        response = runtime.http(http_event("GET", f"/workflows/talk/stream?{query}", b"", {}))
+        return json.loads(response["body"])
+
+    first = get("limit=3")
+    rest = get(f"after={first['cursor']}")
+
+    assert [chunk["value"] for chunk in first["chunks"]] == ["one", "two", "three"]
+    last = {"cursor": rest["cursor"], "step": 1, "attempt": 1, "value": "four", "step_name": "say"}
+    assert rest == {"chunks": [last], "cursor": last["cursor"], "has_more": False, "finished": True}

@@ -69,6 +69,24 @@ def transcode() -> None:
     spend(60)
 
 
+@app.action(retry=Retry(max_attempts=2))
+def write_reply(words: list) -> None:
+    step = current_step()
+    step.stream(words[0])
+    if step.attempt == 1:
+        raise ConnectionError("The model hung up.")
+    spend(5)
+    for word in words[1:]:
+        step.stream(word)
+
+
+@app.workflow
+async def reply(ctx: Context, words: list) -> None:
+    await ctx.run(write_reply, words)
+    ctx.set_custom_status({"draft": words[0]})
+    await ctx.wait_for_event("approval")
+
+
 @app.workflow
 async def fraud_check(ctx: Context, customer: str) -> bool:
     await ctx.sleep(3, name="score")

@@ -18,6 +18,10 @@ from perdure.sdk.views import Chunk
 # Someone is looking, so it slows down only when it has been left to run for a long time.
 LIVE = Pace(shortest=0.1, share=0.0002, longest=5.0)
 
+Timeout = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Give up after this long, as in 10m.")
+]
+
 
 def stream(
     target: Target,
@@ -26,9 +30,7 @@ def stream(
         str | None, typer.Option(metavar="CURSOR", help="Go on from a chunk that --json printed.")
     ] = None,
     follow: Annotated[bool, typer.Option(help="Wait for more until the workflow finishes.")] = True,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Give up after this long, as in 10m.")
-    ] = None,
+    timeout: Timeout = None,
 ) -> None:
     """Print what a workflow's steps stream, live. With --json, each chunk is a line."""
     seconds = parsing.seconds(timeout, "--timeout")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from perdure.cli import advice, display, paging, parsing, screen, wording
-from perdure.cli.commands.stream import LIVE, Printer, Reader
+from perdure.cli.commands.stream import LIVE, Printer, Reader, Timeout
 from perdure.cli.exits import Code
 from perdure.cli.target import Id, Target
 from perdure.client.polling import BACKING_OFF
@@ -27,13 +27,7 @@ _OPEN = ("pending", "running")
 _RECENT = 20
 
 
-def watch(
-    target: Target,
-    id: Id,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Give up after this long, as in 10m.")
-    ] = None,
-) -> None:
+def watch(target: Target, id: Id, timeout: Timeout = None) -> None:
     """Follow a workflow's steps and output until it stops. Exits with 0 only if it completes."""
     follow(target, id, parsing.seconds(timeout, "--timeout"))
 
