@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from perdure.engine.core import Engine
 from perdure.engine.rewind import apply
+from perdure.engine.worker import limits
 from perdure.model import topology
 from perdure.model.clock import SECOND, span, to_datetime
 from perdure.model.keys import INPUT_NUMBER, REWIND_PREFIX, all_with
@@ -194,6 +195,8 @@ def pools(engine: Engine) -> list[PoolStatus]:
             pool.rate and (pool.rate[0], span(pool.rate[1], "rate") / SECOND),
             engine.pools.log_level(pool.name),
             *engine.store.backlog(topology.pool_queue(pool.name)),
+            moment(engine.pools.paused_until(pool.name)),
+            *limits.rate_use(engine, pool.name),
         )
         for pool in engine.outline.pools.values()
     ]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -70,15 +70,13 @@ class CurrentStep:
 _running: ContextVar[CurrentStep] = ContextVar("perdure_step")
 
 
-@contextmanager
-def running(step: CurrentStep) -> Iterator[None]:
-    """Make this the current step, for the block and for the tasks that it starts."""
-    token = _running.set(step)
-    try:
-        yield
-    finally:
-        step._ended.set()
-        _running.reset(token)
+def running(step: CurrentStep) -> ExitStack:
+    """Make this the current step, for a `with` block and for the tasks that it starts."""
+    # Not a `@contextmanager`, which assigns to an exception, and a frozen dataclass refuses that.
+    stack = ExitStack()
+    stack.callback(_running.reset, _running.set(step))
+    stack.callback(step._ended.set)
+    return stack
 
 
 def current_step() -> CurrentStep:

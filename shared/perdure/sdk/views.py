@@ -260,7 +260,11 @@ class BulkResult:
 
 @dataclass(frozen=True)
 class PoolStatus:
-    """The counts are SQS's estimates, of messages: a step in a limiter's wait queue has none."""
+    """The counts are SQS's estimates, of messages: a step in a limiter's wait queue has none.
+
+    `paused_until` is set during a pause that a step's `RetryAfter` asked for. `rate_used` is how
+    much of the rate is taken now, and `rate_waiting` how many steps are in its wait queue.
+    """
 
     name: str
     max_parallelism: int
@@ -271,6 +275,9 @@ class PoolStatus:
     queued: int
     running: int
     delayed: int
+    paused_until: datetime | None = None
+    rate_used: int = 0
+    rate_waiting: int = 0
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,7 @@ def _retry(retry: Retry | bool, _: str) -> dict[str, Any] | bool:
         "initial_backoff": _seconds(checked.initial_backoff, "initial_backoff"),
         "base": checked.base,
         "max_backoff": None if ceiling is None else _seconds(ceiling, "max_backoff"),
+        **({} if checked.jitter else {"jitter": False}),  # an older deployment has no such field
     }
 
 

@@ -174,6 +174,13 @@ def _pools(pools: list[PoolStatus]) -> None:
             for pool in pools
         ),
     )
+    for pool in pools:
+        if pool.paused_until is not None:
+            until, way_out = wording.moment(pool.paused_until), f"perdure pool {pool.name} --reset"
+            screen.say(f"A RetryAfter has paused {pool.name} until {until}. To end it: {way_out}")
+        if pool.rate_waiting:
+            waiting = wording.count(pool.rate_waiting, "step")
+            screen.say(f"{pool.name} has {waiting} waiting for its rate ({pool.rate_used:,} used).")
 
 
 def _restart_point(target: Target, id: str, typed: str | None) -> int | str | None:

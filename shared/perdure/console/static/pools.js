@@ -4,7 +4,7 @@ import { changeLimit, pause } from "./actions.js";
 import { call } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { live } from "./live.js";
-import { duration } from "./time.js";
+import { duration, relative } from "./time.js";
 import { badge, button, empty, table } from "./widgets.js";
 
 export function poolsPage(route, signal) {
@@ -14,9 +14,10 @@ export function poolsPage(route, signal) {
 
   const columns = {
     Pool: (pool) => h("strong", null, pool.name),
-    Limit: ({ max_parallelism: limit, declared_parallelism: declared }) => [
+    Limit: ({ max_parallelism: limit, declared_parallelism: declared, paused_until: until }) => [
       limit || badge("paused"),
       limit !== declared && h("span.muted", null, ` (declared ${declared})`),
+      until && h("div", null, badge("paused"), " by a RetryAfter, ends ", relative(until)),
     ],
     Running: ({ running, max_parallelism: limit }) => [
       h("progress", { max: limit || 1, value: running, "aria-hidden": "true" }),
@@ -25,7 +26,10 @@ export function poolsPage(route, signal) {
     Queued: (pool) => pool.queued.toLocaleString(),
     Delayed: (pool) => pool.delayed.toLocaleString(),
     "Per key": (pool) => pool.max_per_key,
-    Rate: ({ rate }) => rate && `${rate[0]} per ${duration(rate[1] * 1000)}`,
+    Rate: ({ rate, rate_used: used, rate_waiting: waiting }) => [
+      rate && `${rate[0]} per ${duration(rate[1] * 1000)}`,
+      used + waiting > 0 && h("div.muted", null, `${used} used, ${waiting} waiting`),
+    ],
     Actions: (pool) =>
       h(
         "div.actions",
