@@ -34,7 +34,7 @@ class Reference(NamedTuple):
     base: int | None
     root: int  # the first step of its chain
     objects: int  # in S3, that it takes to rebuild it
-    imprint: str  # see `replay.imprints`; empty if it has none
+    imprint: str  # see `values.imprints`; empty if it has none
     pieces: Payload
 
     def pack(self) -> Payload:
@@ -50,6 +50,11 @@ def parse(payload: Payload | None) -> Reference | None:
         return Reference._make([*json.loads(header), pieces])
     except (ValueError, TypeError):
         raise InvalidValue("A stored value is corrupt: its references are unreadable.") from None
+
+
+def innermost(value: bytes) -> bytes:
+    """A reference's `pieces`, which may point to S3. Any other bytes are returned as they are."""
+    return value.partition(b"\n")[2] if value.startswith(_FORM + b'["') else value
 
 
 def checksum_of(data: bytes) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from perdure.engine.core import RESTORE, Engine
 from perdure.errors import ErrorInfo, InvalidValue
-from perdure.model import keys, tries
+from perdure.model import keys, references, tries
 from perdure.model.clock import Millis, to_datetime
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import (
@@ -67,6 +68,7 @@ class Describer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._now = engine.clock.now()
+        self._rows: defaultdict[str, dict[int, Step]] = defaultdict(dict)  # read so far, by run
         self.loaded = 0
         self.missing: set[Payload] = set()
 
@@ -123,6 +125,7 @@ class Describer:
         )
 
     def step(self, workflow: Workflow, step: Step) -> StepInfo:
+        self._rows[step.run][step.number] = step  # the next one's arguments may refer to it
         state = self._state(workflow, step)
         is_open = state in (StepState.PENDING, StepState.RUNNING)
         wait = self._step_wait(step) if is_open else _NO_WAIT
@@ -150,8 +153,12 @@ class Describer:
         )
 
     def _load(self, payload: Payload) -> bytes:
+        payloads = self._engine.payloads
         try:
-            data = self._engine.payloads.load(payload)
+            if (reference := references.parse(payload)) is None:
+                data = payloads.load(payload)
+            else:
+                data = payloads.referred.load(reference, self._rows[reference.run])
         except PayloadMissing as error:
             self.missing.add(payload)
             raise InvalidValue(f"{error} {RESTORE}") from None

@@ -9,9 +9,9 @@ from perdure.errors import ErrorInfo, InvalidValue
 from perdure.model.formats import FORMAT, READABLE
 from perdure.model.order_log import Entry
 from perdure.model.records import Payload, RunInput, Step, Workflow
-from perdure.replay.arguments import digest_of
 from perdure.replay.endings import Blocked
 from perdure.replay.execution import Execution, silent
+from perdure.replay.exported_arguments import Loader, exported_form, stored_form
 from perdure.sdk.app import App
 from perdure.values import failures, packing
 from perdure.values.tagged import dumps, loads
@@ -50,7 +50,7 @@ _STEP_FIELDS = (
     "accepted",
     "completed_at",
 )
-_VALUE_FIELDS = ("args", "result", "error")
+_OUTCOMES = ("result", "error")
 
 
 def dump(
@@ -62,6 +62,8 @@ def dump(
 ) -> dict[str, Any]:
     """A run as JSON, with its values loaded. Users keep these files, so the keys never change."""
 
+    steps = list(steps)
+    loader = Loader(run_input, {step.number: step for step in steps}, load)
     is_rewound = workflow.generation > 0 or run_input.lineage is not None
 
     def fields(row: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def dump(
         names = [*names, *(name for name in extra if getattr(row, name) != defaults[name])]
         values = ((name, getattr(row, name)) for name in names)
         return {
-            name: loads(load(value), notes=True) if isinstance(value, bytes) else value
+            name: loads(loader.load(value), notes=True) if isinstance(value, bytes) else value
             for name, value in values
             if value is not None
         }
@@ -79,7 +81,10 @@ def dump(
         "format": FORMAT,
         "workflow": fields(workflow, _WORKFLOW_FIELDS),
         "launch": fields(run_input, ("args", "seeds", "continuations", "lineage", "strict")),
-        "steps": [fields(step, (*_STEP_FIELDS, *_VALUE_FIELDS)) for step in steps],
+        "steps": [
+            fields(step, _STEP_FIELDS) | exported_form(step, loader) | fields(step, _OUTCOMES)
+            for step in steps
+        ],
         "order": [list(entry) for entry in entries],
     }
 
@@ -96,7 +101,8 @@ def replay(app: App, archive: Any) -> ErrorInfo | None:
         entries = [(int(number), int(at)) for number, at in archive["order"]]
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InvalidValue(f"This is not a journal that Perdure exported ({error!r}).") from None
-    execution = Execution(app, workflow, run_input, packing.expand, silent)
+    load = Loader(run_input, steps, packing.expand).load
+    execution = Execution(app, workflow, run_input, load, silent)
     try:
         execution.add_steps(steps.values(), workflow.issued, workflow.steps)
         begun = workflow if workflow.began_at else workflow._replace(began_at=0, frontier=True)
@@ -109,11 +115,15 @@ def replay(app: App, archive: Any) -> ErrorInfo | None:
 
 def _packed(fields: dict[str, Any]) -> dict[str, Any]:
     values = {
-        name: packing.compress(dumps(fields[name])) for name in _VALUE_FIELDS if name in fields
+        name: packing.compress(dumps(fields[name]))
+        for name in ("args", *_OUTCOMES)
+        if name in fields
     }
     return {**fields, **values}
 
 
 def _step(fields: dict[str, Any]) -> Step:
     blank = {"run": "", "workflow_id": "", "created_at": 0}
-    return Step(**{**blank, **_packed(fields), "digest": digest_of(dumps(fields["args"]))})
+    others = {name: value for name, value in fields.items() if name not in ("args", "args_from")}
+    args, digest = stored_form(fields)
+    return Step(**{**blank, **_packed(others), "args": args, "digest": digest})

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from typing import Any
 
+from perdure.errors import InvalidArguments
 from perdure.model.records import Payload, Step
 from perdure.replay import argument_keys as keys
 from perdure.replay.commands import Call
 from perdure.sdk.app import Definition
+from perdure.values import imprints
 from perdure.values.tagged import dumps
 
 # Arguments up to this size are stored as they are, and need no digest.
@@ -24,6 +27,16 @@ def digest_of(args: bytes) -> bytes | None:
 
 def fingerprint_of(step: Step) -> bytes:
     return step.digest or keys.exact(step.args[1:])
+
+
+def imprint_of(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """Of the arguments that a replay compares. It takes far less time than encoding them."""
+    try:
+        given = definition.signature.given(args, kwargs)
+    except InvalidArguments:
+        return ""
+    unstable = definition.unstable_args
+    return imprints.imprint_of({name: given[name] for name in given if name not in unstable})
 
 
 def lineage(earlier: str | None, fork: tuple[str, str], original: tuple[str, str]) -> str:

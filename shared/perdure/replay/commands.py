@@ -67,7 +67,7 @@ class Call(Future[Any]):
     """
 
     # The issuer sets these before the code or the engine sees the call.
-    args: bytes
+    args: bytes  # but see `skips_args`
     decode: Callable[[bytes], Any]  # reads its result
     number: int  # of its step, which a rewind never changes
     ordinal: int  # how many calls the code had made before it
@@ -96,6 +96,8 @@ class Call(Future[Any]):
         self.scope_index = 0
         self.times: tuple[int, ...] = ()
         self.salt: tuple[int, ...] = ()
+        self.imprint = ""  # of a new call's arguments, if they are long
+        self.skips_args = False  # its imprint matched a finished step's, so it has no `args`
         self.has_new_args = False  # its step is to be rerun, and was given others
         self.handling: tuple[int, ...] = ()  # steps whose exceptions the code was handling
         self.withdrawn: int | None = None  # the position at which the code cancelled it

@@ -20,6 +20,7 @@ from perdure.replay.context import enter_context
 from perdure.replay.endings import Blocked, Completed, Continued, Ending, Halt
 from perdure.replay.issuer import Issuer, Log, Rehearsing, Sighting
 from perdure.replay.outcomes import Load, Raised
+from perdure.replay.recent import Recent
 from perdure.replay.reuse.trail import current_trail
 from perdure.replay.runner import Runner
 from perdure.sdk.app import App
@@ -60,6 +61,7 @@ class Execution:
         self._values_weight = 0
         self.definition = self._runner.definition
         self.journal = self._issuer.journal
+        self.recent = Recent()
         self.latest: Millis = 0  # the latest time that the code has seen
 
     @property
@@ -93,7 +95,8 @@ class Execution:
     @property
     def weight(self) -> int:
         """An estimate of the bytes that keeping this execution in memory takes."""
-        return weights.EXECUTION + weights.CALL * self._issuer.call_count + self._values_weight
+        values = self._values_weight + self.recent.weight
+        return weights.EXECUTION + weights.CALL * self._issuer.call_count + values
 
     def add_steps(self, steps: Iterable[Step], issued: int, next_number: int) -> None:
         """Take in stored rows, for the code's calls to be matched against."""
@@ -143,6 +146,7 @@ class Execution:
         self._runner.loop.advance(at)
         args = self._load(self._input.args)
         self._values_weight += weights.of_value(args)
+        self.recent.note_input(self._input.args, args)
         self._runner.start(self._run(args))
         self._check_ending()
 
@@ -257,6 +261,8 @@ class Execution:
     def _deliver(self, step: Step, at: Millis, data: bytes) -> None:
         runner = self._runner
         call = self._issuer.close(step.number)
+        has_args = call.definition is not None and not call.skips_args
+        self.recent.note_outcome(step, call.args if has_args else None, data)
         if step.accepted and call.event_type is not None:  # its validators have had their say
             call.decode = call.event_type.decode
         if step.reseeds:

@@ -19,7 +19,7 @@ from perdure.model.clock import Duration
 from perdure.model.keys import PATCH_PREFIX
 from perdure.model.policies import STEPS_WARNING
 from perdure.model.records import RunInput, Step, StepKind, Workflow
-from perdure.replay.arguments import Arguments
+from perdure.replay.arguments import Arguments, imprint_of
 from perdure.replay.commands import NO_OPTIONS, NO_WAIT, Call, Options, Wait, remaining
 from perdure.replay.endings import Blocked, Halt
 from perdure.replay.journal import Journal
@@ -35,6 +35,8 @@ from perdure.values.codec import Codec
 from perdure.values.tagged import dumps, loads
 
 Log: TypeAlias = Callable[..., None]
+
+_WORTH_AN_IMPRINT = 4096  # bytes of arguments
 
 
 class Rehearsing(NamedTuple):
@@ -134,6 +136,11 @@ class Issuer:
         signature = definition.signature
         call = self._new_call(definition.kind, options.name or definition.name, options)
         call.definition, call.wait, call.decode = definition, wait, signature.result.decode
+        # Encoding a history again at each of its turns would take a long replay most of its time.
+        imprint = self.journal.imprint_for(call)
+        if imprint is not None and imprint == imprint_of(definition, args, kwargs):
+            call.skips_args = True
+            return self._issue(call)
         if self.replaying or self.journal.kept:
             # Stored arguments were checked when they were new. Checking again costs several times
             # what encoding does, and a validator that looks at the clock might now refuse them.
@@ -145,6 +152,8 @@ class Issuer:
                 if self._is_stored(call):
                     return self._issue(call)
         call.args = signature.encode(args, kwargs)
+        if len(call.args) >= _WORTH_AN_IMPRINT:  # taken now, before the code can change them
+            call.imprint = imprint_of(definition, args, kwargs)
         return self._issue(call)
 
     def call_builtin(

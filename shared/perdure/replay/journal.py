@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from perdure.model import references
 from perdure.model.records import Evidence, Step, StepState
 from perdure.replay.arguments import Arguments
 from perdure.replay.commands import Call
+from perdure.replay.recent import MOST_VALUES
 from perdure.replay.reuse.kept import KeptSteps
 
 
@@ -21,11 +23,13 @@ class Journal:
         self.made: list[Step] = []  # a row for each call so far, while a rehearsal may need them
         self._recorded: dict[int, Step] = {}
         self._times: dict[tuple[str, int], tuple[int, ...]] = {}
+        self._imprints: dict[int, str] = {}  # by step
         self._arguments = arguments
 
     def extend(self, steps: Collection[Step], issued: int, next_number: int) -> None:
         """Take in stored steps. One that a rewind has left without an ordinal is not recorded."""
         self.issued, self.next_number = issued, next_number
+        self._imprints = _imprints_of(steps)
         for step in steps:
             if step.ordinal is not None:
                 self._recorded[step.ordinal] = step
@@ -62,12 +66,19 @@ class Journal:
             ordinal += 1
         return False
 
+    def imprint_for(self, call: Call) -> str | None:
+        """If the call's arguments have this imprint, it is the next recorded one."""
+        step = self.upcoming() if self._imprints and not self.kept else None
+        is_named = step is not None and (step.kind, step.name) == (call.kind, call.name)
+        return self._imprints.get(step.number) if step is not None and is_named else None
+
     def matches(self, step: Step, call: Call) -> bool:
         """Whether the call has the step's kind and name, and arguments that it accepts."""
         if step.kind != call.kind or (call.name is not None and step.name != call.name):
             return False
         is_waived = step.evidence == Evidence.ANY_ARGS or step.takes_new_args
-        return is_waived or call.options.unstable_args or self.has_same_args(step, call)
+        is_waived = is_waived or call.options.unstable_args
+        return is_waived or call.skips_args or self.has_same_args(step, call)
 
     def has_same_args(self, step: Step, call: Call) -> bool:
         # The first byte of a payload says how it is packed.
@@ -87,6 +98,18 @@ class Journal:
             self.made.append(made)
         self._recorded.pop(self.cursor, None)
         self.cursor += 1
+
+
+def _imprints_of(steps: Collection[Step]) -> dict[int, str]:
+    """Of finished steps, but for the ends of the latest chains: new calls will build on those."""
+    links = {
+        step.number: link
+        for step in steps
+        if (link := references.parse(step.args)) is not None
+        if link.imprint and step.finished and not step.is_rerun
+    }
+    ends = sorted(links.keys() - {link.base for link in links.values()})[-MOST_VALUES:]
+    return {number: link.imprint for number, link in links.items() if number not in ends}
 
 
 def _row_for(call: Call) -> Step:

@@ -159,6 +159,10 @@ class Signature:
         """For a call that was encoded before: nothing is proved, and no validator can refuse it."""
         return self._encode(args, kwargs, checked=False)
 
+    def given(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The call's values as they are, by parameter name."""
+        return {slot.parameter.name: value for slot, value in self._bind(args, kwargs)}
+
     def from_wire(self, positional: list[Json], named: dict[str, Json]) -> bytes:
         """Validate arguments in tagged JSON, and encode them as the same Python call would be."""
         kinds = {slot.parameter.kind for slot in self._slots.values()}

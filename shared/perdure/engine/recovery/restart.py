@@ -11,7 +11,6 @@ from perdure.engine.rewind import apply
 from perdure.engine.rewind.fork import copy_journal
 from perdure.engine.rewind.plan import (
     Plan,
-    applied,
     calls_of,
     cut_before,
     handlers,
@@ -70,7 +69,8 @@ def _plan_restart(
         fields = {"workflow_id": workflow.id, "step": first, "steps": workflow.steps}
         engine.telemetry.log(logging.WARNING, "restart point is past the last step", **fields)
     plan = for_restart(journal, first)
-    rewound = applied(journal, plan, rewind_of(journal, plan, engine.clock.now()).after)
+    rewinding = rewind_of(journal, plan, engine.clock.now()).after
+    rewound = apply.preview(engine, journal, plan, rewinding)
     if not start_async:
         _try_out(engine, rewound, (Failed, Blocked))
     return plan, rewound

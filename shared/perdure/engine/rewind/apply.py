@@ -12,12 +12,8 @@ from typing import NamedTuple
 from perdure.engine import snapshot
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import delete, events, publishing
-from perdure.engine.rewind.plan import (
-    Plan,
-    applied,
-    carried_out,
-    rewind_of,
-)
+from perdure.engine.rewind import detach
+from perdure.engine.rewind.plan import Plan, applied, carried_out, rewind_of
 from perdure.engine.rewind.resuming import plan_resume
 from perdure.engine.snapshot import Snapshot
 from perdure.errors import WorkflowStillRunning
@@ -39,7 +35,7 @@ from perdure.model.writes import (
 )
 from perdure.store import sizes
 from perdure.store.calling import LostRace
-from perdure.values import failures
+from perdure.values import failures, packing
 from perdure.values.tagged import dumps
 
 
@@ -75,7 +71,16 @@ def preview_rewind(engine: Engine, workflow: Workflow) -> Snapshot:
     journal = snapshot.read(engine.db, workflow)
     if not workflow.rewinding:
         return journal
-    return applied(journal, _stored_plan(engine, journal), workflow)
+    return preview(engine, journal, _stored_plan(engine, journal), workflow)
+
+
+def preview(engine: Engine, journal: Snapshot, plan: Plan, workflow: Workflow) -> Snapshot:
+    """The journal as it will be once the plan is carried out. `workflow` is rewinding."""
+    whole = {
+        step.number: step._replace(args=packing.compress(args))
+        for step, args in detach.dependents(engine, journal, plan)
+    }
+    return applied(journal._replace(steps=journal.steps | whole), plan, workflow)
 
 
 def prepare_resume(engine: Engine, workflow: Workflow, force: bool) -> Rewind:
@@ -129,7 +134,15 @@ def carry_out(engine: Engine, workflow: Workflow) -> bool:
     """Change the rows as the stored plan says. False if time ran out first."""
     journal = snapshot.read(engine.db, workflow)
     fence = Check(workflow, turn_fence(workflow))
-    for batch in sizes.transactions(_writes(engine, journal, fence)):
+    plan = _stored_plan(engine, journal)
+    # First, and by themselves: once a step has changed, what referred to it cannot be read.
+    for step, args in detach.dependents(engine, journal, plan):
+        whole = step._replace(args=engine.payloads.pack(args, step.run, workflow.id))
+        engine.db.write(fence, update := step_states.rewrite(step, whole))
+        journal.steps[step.number] = update.after
+        if not engine.has_time():
+            return False
+    for batch in sizes.transactions(_writes(engine, journal, plan, fence)):
         engine.db.write(fence, *batch)
         if not engine.has_time():
             return False
@@ -142,8 +155,8 @@ def _stored_plan(engine: Engine, journal: Snapshot) -> Plan:
     return Plan.decode(engine.payloads.load(journal.plan))
 
 
-def _writes(engine: Engine, journal: Snapshot, fence: Check) -> Iterator[Write]:
-    workflow, plan = journal.workflow, _stored_plan(engine, journal)
+def _writes(engine: Engine, journal: Snapshot, plan: Plan, fence: Check) -> Iterator[Write]:
+    workflow = journal.workflow
     for step in journal.steps.values():
         rewound = plan.rewound(step)
         if rewound is None or (step.finished and not rewound.finished):

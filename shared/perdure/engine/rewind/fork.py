@@ -5,16 +5,17 @@ from __future__ import annotations
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create, events
 from perdure.engine.snapshot import Snapshot
-from perdure.model import step_states, workflow_states
+from perdure.model import references, step_states, workflow_states
 from perdure.model.keys import page_number
 from perdure.model.order_log import PAGE_ENTRIES, LogPage, pack_entries
-from perdure.model.records import DRAFT, Step, StepKind, Workflow
+from perdure.model.records import DRAFT, Payload, Step, StepKind, Workflow
 from perdure.model.writes import Check, Create, Put
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
 from perdure.store import sizes
 from perdure.store.calling import LostRace
 from perdure.store.database import batches
+from perdure.store.payloads import INLINE_BYTES, is_pointer
 from perdure.values.tagged import dumps, loads
 
 
@@ -56,14 +57,14 @@ def _copy_step(
 ) -> list[tuple[object, ...]]:
     """A copy that shares nothing with the original: no payload, child, claim or event id."""
     source = step if step.finished else step_states.reset(step)
-    args, result, error = (
+    result, error = (
         engine.payloads.copy(payload, fork.run, fork.id)
-        for payload in (source.args, source.result, source.error)
+        for payload in (source.result, source.error)
     )
     row = source._replace(
         run=fork.run,
         workflow_id=fork.id,
-        args=args or source.args,
+        args=_copy_args(engine, source.args, fork),
         result=result,
         error=error,
         born=-1,
@@ -77,3 +78,13 @@ def _copy_step(
     token = events.token_for(row.event_id, fork, loads(engine.payloads.load(step.args))["name"])
     result = engine.payloads.pack(dumps(row.event_id), fork.run, fork.id)
     return [row._replace(result=result), token]
+
+
+def _copy_args(engine: Engine, args: Payload, fork: Workflow) -> Payload:
+    """Steps keep their numbers, so references lead to the fork's own copies."""
+    if (reference := references.parse(args)) is not None:
+        pieces = _copy_args(engine, reference.pieces, fork)
+        return reference._replace(run=fork.run, pieces=pieces).pack()
+    if is_pointer(args) or len(args) > INLINE_BYTES:  # a preview leaves long ones in memory
+        return engine.payloads.pack(engine.payloads.load(args), fork.run, fork.id)
+    return args

@@ -195,7 +195,7 @@ def carried_out(workflow: Workflow) -> Update:
 
 
 def applied(journal: Snapshot, plan: Plan, workflow: Workflow) -> Snapshot:
-    """The journal as it will be once the plan is carried out. `workflow` is rewinding."""
+    """The plan's changes, made in memory. `apply.preview` adds those of `detach`."""
     rewound = (plan.rewound(step) for step in journal.steps.values())
     steps = {step.number: step for step in rewound if step is not None}
     return Snapshot(
