@@ -14,6 +14,7 @@ from pynamodb.models import Model
 from perdure import App, Completion, Context, Pool, Retry, Transaction, current_step
 from perdure.errors import Unavailable, WaitTimeout
 from perdure.model.policies import Guard
+from tests.simulation import slots
 from tests.simulation.backend import LEDGER
 from tests.simulation.faults import Fault
 
@@ -23,6 +24,7 @@ POOLS = (
     Pool("tenants", 4, max_per_key=1),
     Pool("metered", 4, rate=(2, 10)),
     Pool("wide", 1000),
+    *slots.POOLS,
 )
 TIMEOUT = 60
 # Too large for a row, even compressed.
@@ -63,12 +65,12 @@ def hook_key(context, workflow_id, generation, state):
     return f"finish {context} {workflow_id} {generation} {state}"
 
 
-def _work(label):
+def _work(label, durations=(0, 5, 30, 200, 200, 7000)):
     """What every step does. Returns how often a step with this label has now run."""
     process = getcurrent().process
     world = process.world
     with world.runs.running(process, current_step(), label) as count:
-        process.sleep(world.rng.choice([0, 5, 30, 200, 200, 7000]))
+        process.sleep(world.rng.choice(durations))
         if world.weather.strikes(Fault.DEATH_IN_STEP, process.name):
             process.die()
     return count
@@ -85,6 +87,11 @@ def act(label: str, extra: str = "") -> str:
 
 def once(label: str) -> str:
     return act(label)
+
+
+def slow(label: str) -> str:
+    _work(label, (2000, 8000, 20_000))
+    return label
 
 
 def novel(label: str) -> str:
@@ -277,7 +284,7 @@ class _Interpreter:
 def _build(release):
     # The guard counts real seconds, of which a busy machine can take many.
     app = App(POOLS, guard=Guard(busy=600))
-    for action in (act, bulky, flaky, report):
+    for action in (act, slow, bulky, flaky, report):
         app.action(retry=Retry(3, initial_backoff=1), timeout=TIMEOUT)(action)
     for action in (once, fragile, heavy, wordy, *([novel] if release.patched else [])):
         app.action(timeout=TIMEOUT)(action)

@@ -2,6 +2,8 @@
 
 import itertools
 
+from tests.simulation import slots
+
 DAY = 86_400
 EVENT_NAMES = ("red", "blue")
 
@@ -117,6 +119,9 @@ class Author:
         many = self.node("map", name="act", count=3, limit=3, options=options)
         return self.node("gather", many, others)
 
+    def slots(self):
+        return slots.program(self, self._rng)
+
     def patched(self):
         return self.node("chain", self.leaf(), self.node("patch"), self.leaf())
 
@@ -157,6 +162,7 @@ WORKLOADS = {
     "doubtful": 5,
     "nested": 14,
     "limited": 6,
+    "slots": 2,
     "patched": 6,
     "polling": 3,
     "endless": 6,
