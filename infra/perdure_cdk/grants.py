@@ -57,7 +57,7 @@ sqs:SendMessage                 completion          x      x    x        x     x
 sqs:SendMessage                 work-*              x      x    x        .     x   x
 sqs:GetQueueAttributes          work-*              .      x    .        .     x   x
 
-events:PutEvents                bus                 .      .    x        .     .   .
+events:PutEvents                bus                 .      x    x        .     .   .
 lambda:ListEventSourceMappings  *                   .      x    .        x     x   x
 lambda:UpdateEventSourceMapping triggers            .      x    .        x     x   x
 """

@@ -18,6 +18,8 @@ _WILDCARDS = {
     POOL_QUEUES: "The deployment's own pool queues. Listing each would outgrow IAM's size limit.",
 }
 _OBJECTS = "Objects in the deployment's own bucket, whose keys are made at run time."
+# Users' code runs with the step function's role, and must not be able to pose as another source.
+_OWN_EVENTS = {"StringEquals": {"events:source": topology.EVENT_SOURCE}}
 
 
 class Roles(Construct):
@@ -52,6 +54,11 @@ class Roles(Construct):
         for queue in (topology.REPLAY_QUEUE, topology.COMPLETION_QUEUE, topology.pool_queue("*")):
             if queue.function == function:
                 actions[queue.name].update(POLLING)
+        if function == "step":
+            publishing, bus = sorted(actions.pop("bus")), self._arn("bus")
+            role.add_to_principal_policy(
+                iam.PolicyStatement(actions=publishing, resources=[bus], conditions=_OWN_EVENTS)
+            )
         for resource in sorted(actions):
             reason = _WILDCARDS.get(resource, _OBJECTS) if resource.endswith("*") else None
             allow(role, sorted(actions[resource]), self._arn(resource), reason)

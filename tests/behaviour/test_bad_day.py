@@ -90,8 +90,8 @@ def fetch(app, ran):
         (made_by("step", "PutObject"), 1, error("RequestTimeout")),
         (made_by("step", "PutObject"), 100, error("SlowDown", 503)),
         (made_by("step", "PutItem"), 1, error("RequestThrottledException")),
-        (made_by("step", "TransactWriteItems"), 80, error("", reasons=["TransactionConflict"])),
-        (made_by("complete", "PutEvents"), 50, error("ThrottlingException")),
+        (made_by("step", "UpdateItem"), 80, error("TransactionConflictException")),
+        (lambda call: call.operation == "PutEvents", 50, error("ThrottlingException")),
     ],
 )
 def test_a_step_runs_once_and_is_recorded_however_long_aws_refuses(
@@ -101,6 +101,17 @@ def test_a_step_runs_once_and_is_recorded_however_long_aws_refuses(
     assert client.start(fetch, 60_000).result() == text(60_000)
     assert (len(refused), ran, len(runtime.published)) == (times, {0: 1}, 1)
     assert runtime.now() == began  # nothing was left to the sweeper
+
+
+def test_a_turn_is_committed_however_often_its_transaction_is_canceled(app, fetch, runtime, client):
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.run(fetch, 10) + await ctx.run(fetch, 10, 1)
+
+    conflict, began = error("", reasons=["TransactionConflict"]), runtime.now()
+    refused = refuse(runtime, made_by("step", "TransactWriteItems"), 80, conflict)
+    assert client.start(flow).result() == text(10) + text(10, 1)
+    assert (len(refused), runtime.now()) == (80, began)
 
 
 @pytest.mark.parametrize("delay", [20, 200])

@@ -13,14 +13,14 @@ from perdure.model.clock import MINUTE
 def test_a_three_step_workflow_from_its_start_to_its_published_finish():
     bill = measured(workloads.chain, 3).usage.bill
     assert bill.units == {
-        # A start of 3 rows and 3 turns of 2, doubled. A claim, 3 results, and the finish row goes.
-        Charge.WRITE: 2 * (3 + 3 * 2) + 1 + 3 + 1,
-        # It enters 4 indexes, leaves one and moves in one. The finish row enters one and leaves.
-        Charge.INDEX_WRITE: 4 + 1 + 2 + 2,
-        # Settings, for each of 3 functions. The workflow, its journal, and the finish row.
-        Charge.READ: 3 + 3,
-        Charge.SQS: 2 * 3,
-        Charge.LAMBDA: 3,
+        # A start of 3 rows and 2 turns of 2, doubled. A claim, 3 results, and 2 for the finish.
+        Charge.WRITE: 2 * (3 + 2 * 2) + 1 + 3 + 2,
+        # It enters 4 indexes, leaves one and moves in one.
+        Charge.INDEX_WRITE: 4 + 1 + 2,
+        # Settings, for each of 2 functions. The workflow and its journal.
+        Charge.READ: 2 + 2,
+        Charge.SQS: 3,
+        Charge.LAMBDA: 2,
         Charge.EVENT: 1,
     }
     assert bill.dollars_per_million <= figures.THREE_STEP_WORKFLOW

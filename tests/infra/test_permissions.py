@@ -95,3 +95,10 @@ def test_a_client_may_find_and_call_the_deployment_and_read_only_replies(synthes
         "lambda:InvokeFunction": invoke.replace("}", ".Arn}"),
         "s3:GetObject": f"${{{bucket}.Arn}}/replies/*",
     }
+
+
+def test_steps_can_publish_only_as_perdure(synthesized):
+    template = synthesized.plain
+    statements = template.statements(template.functions()["step"]["Role"]["Fn::GetAtt"][0])
+    conditions = [each["Condition"] for each in statements if "events:PutEvents" in each["Action"]]
+    assert conditions == [{"StringEquals": {"events:source": "perdure"}}]

@@ -1,7 +1,7 @@
 """Checks that a debt is never dropped: a finish to publish, or an S3 object to delete."""
 
 from perdure.model.keys import FINISH_SCOPE
-from perdure.model.records import DELETING, FINISHED, Workflow
+from perdure.model.records import DELETING, FINISHED, State, Workflow
 from perdure.model.side_records import FinishOutbox, PendingUpload
 
 
@@ -18,9 +18,9 @@ def _check_finish(world, old, new, changes):
     require, counts = world.scheduler.require, world.scheduler.counts
     if new is not None and new.unpublished:
         require((new.due_at or 0) > 0, f"{new.id} is unpublished, and not due")
-    if old is None or not old.unpublished:
+        require(new.state == State.COMPLETED, f"{new.id} is {new.state}, with a finish unpublished")
         return
-    if new is not None and new.unpublished and new.generation == old.generation:
+    if old is None or not old.unpublished:
         return
     finish = (old.id, old.generation)
     rows = (row for _, row in changes if isinstance(row, FinishOutbox))

@@ -25,6 +25,7 @@ ACTIONS = {
     "restart": _STOPPED,
     "fork": _STOPPED,
     "reuse_id": frozenset(State),
+    "act_on_finish": _UNFINISHED,
     "start_again": frozenset(State),
     "inspect": frozenset(State),
     "in_bulk": frozenset(State),
@@ -174,6 +175,15 @@ class Users:
         self._try(self._client.cleanup, row.id, force=self._rng.random() < 0.7)
         if row.id in self._starts:
             self.start_somehow(row.id)
+
+    def act_on_finish(self, row):
+        """Restart or delete it the moment that it finishes, while its worker is still at work."""
+        for _ in range(100):
+            row = self._world.mirror.workflows.get(row.id, row)
+            if row.state in FINISHED:
+                self._rng.choice([self.restart, self.restart, self.reuse_id])(row)
+                return
+            self._world.scheduler.await_calls(1, SECOND)
 
     def start_again(self, row):
         if row.id in self._starts:
