@@ -213,7 +213,10 @@ class Users:
         pool = self._rng.choice([POOLS[0], *POOLS])
         self._try(self._client.configure, pool.name, 0)
         self._world.scheduler.pause(self._rng.choice([1, 20, 200]) * SECOND)
-        self._insist(self._client.configure, pool.name, pool.max_parallelism)
+        self.configure(pool.name, pool.max_parallelism)
+
+    def configure(self, pool, limit):
+        self._insist(self._client.configure, pool, limit)
 
     def deploy_patch(self, _):
         if not self._is_deploying:
