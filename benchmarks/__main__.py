@@ -16,11 +16,23 @@ from benchmarks.cost import containers, cost, growth
 from benchmarks.idle import idle
 from benchmarks.imports import imports
 from benchmarks.replay import replay
+from benchmarks.streams import streams
 from benchmarks.wall import wall
 
 PARTS = {
     part.__name__: part
-    for part in (all_in, cost, containers, growth, replay, imports, cold_starts, idle, wall)
+    for part in (
+        all_in,
+        cost,
+        containers,
+        growth,
+        replay,
+        imports,
+        cold_starts,
+        idle,
+        streams,
+        wall,
+    )
 }
 
 
