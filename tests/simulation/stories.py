@@ -15,6 +15,7 @@ from tests.simulation.world import World
 
 # Actions that this workload is about, and always gets.
 _THEMES = {
+    "chain": ["act_on_finish"],
     "race": ["send_event"],
     "events": ["send_event", "send_event"],
     "endless": ["send_event", "send_event"],
