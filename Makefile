@@ -71,6 +71,11 @@ test-package: $(READY)
 test-pythons: $(READY)
 	$(OFFLINE) $(BIN)/python -m tests.package.pythons tests/replay tests/values
 
+.PHONY: test-agents
+
+test-agents: $(READY)
+	$(OFFLINE) TEST_AGENTS=1 $(BIN)/pytest -q -n auto --dist worksteal tests/agents
+
 .PHONY: soak guards
 
 SEEDS ?= 0:1000
