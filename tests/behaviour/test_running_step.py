@@ -84,7 +84,7 @@ def test_the_cleanup_of_a_graceful_cancel_is_not_canceled(app, runtime, generate
     assert answers == [(False, False)]
 
 
-def test_a_step_goes_on_when_its_run_fails_since_a_resume_wants_it(app, client, generate, answers):
+def test_a_step_goes_on_when_its_run_fails_since_a_resume_wants_it(app, runtime, generate, answers):
     @app.workflow
     async def unlucky(ctx):
         async def fail_soon():
@@ -93,8 +93,10 @@ def test_a_step_goes_on_when_its_run_fails_since_a_resume_wants_it(app, client, 
 
         await asyncio.gather(ctx.run(generate), fail_soon())
 
-    failure(client.start(unlucky))
+    handle = runtime.client.start(unlucky)
+    runtime.run_until_idle()
 
+    assert failure(handle).type == "ValueError"
     assert answers == [(False, False)]
 
 

@@ -142,6 +142,7 @@ def test_an_attempt_that_lost_its_claim_writes_nothing_after_its_successor(app, 
         return step.attempt
 
     handle = runtime.client.start(answer)
+    runtime.run_until_idle()
 
     assert handle.result() == 2
     assert said(runtime.client, handle.id) == [(0, 2, "from 2")]
