@@ -6,7 +6,7 @@ READY := .venv/.ready
 OFFLINE := AWS_ACCESS_KEY_ID=testing AWS_SECRET_ACCESS_KEY=testing AWS_DEFAULT_REGION=us-east-1 \
 	AWS_EC2_METADATA_DISABLED=true
 
-.PHONY: setup demo test lint
+.PHONY: setup demo helpdesk test lint
 
 setup: $(READY)
 
@@ -19,6 +19,10 @@ $(READY): pyproject.toml constraints.txt
 
 demo: $(READY)
 	@$(OFFLINE) $(BIN)/python -m examples.support $(if $(FILE),-- "$$FILE")
+
+# With OPENAI_API_KEY or ANTHROPIC_API_KEY set, it uses that provider.
+helpdesk: $(READY)
+	@$(OFFLINE) $(BIN)/python -m examples.helpdesk $(if $(PORT),--port "$(PORT)")
 
 test: $(READY)
 	$(OFFLINE) $(BIN)/pytest -q -n auto --dist worksteal

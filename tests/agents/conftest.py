@@ -1,11 +1,11 @@
-"""An agent's test runs cold, where it has most to lose. `everywhere` adds warm, and Anthropic."""
+"""An agent's test runs cold, where it has most to lose. `everywhere` adds warm, and other APIs."""
 
 import os
 
 import pytest
 
 from perdure.sdk import step_loop
-from tests.agents.llm import Anthropic, OpenAI
+from tests.agents.llm import Anthropic, OpenAI, OpenAIResponses
 from tests.behaviour.fixtures import app, broken, client, launch, ran, runtime  # noqa: F401
 from tests.libraries.conftest import provider  # noqa: F401
 
@@ -14,8 +14,14 @@ collect_ignore_glob = [] if os.environ.get("TEST_AGENTS") else ["test_*.py"]
 
 everywhere = pytest.mark.parametrize(
     ("vendor", "cold"),
-    [(OpenAI, True), (OpenAI, False), (Anthropic, True), (Anthropic, False)],
-    ids=["openai-cold", "openai-warm", "anthropic-cold", "anthropic-warm"],
+    [
+        (OpenAI, True),
+        (OpenAI, False),
+        (OpenAIResponses, True),
+        (Anthropic, True),
+        (Anthropic, False),
+    ],
+    ids=["openai-cold", "openai-warm", "responses-cold", "anthropic-cold", "anthropic-warm"],
 )
 
 

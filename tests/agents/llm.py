@@ -7,7 +7,7 @@ import re
 from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
 from pydantic_ai.models.anthropic import AnthropicModel
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -77,6 +77,53 @@ class OpenAI(_Scripted):
         ]
 
 
+def response(text, calls):
+    """A reply of OpenAI's Responses API. Each call is an id, a name, and arguments as JSON."""
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    said = {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
+    items = [said] if text else []
+    items += [
+        {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": args}
+        for id, name, args in calls
+    ]
+    return {
+        "id": "resp_1",
+        "object": "response",
+        "created_at": 1_700_000_000,
+        "model": "gpt-test",
+        "status": "completed",
+        "output": [item | {"status": "completed"} for item in items],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+    }
+
+
+class OpenAIResponses(OpenAI):
+    closing_events = 1
+
+    def __init__(self, provider):
+        super().__init__(provider)
+        provider = OpenAIProvider(openai_client=self.client)
+        self.model = OpenAIResponsesModel("gpt-test", provider=provider)
+
+    def events(self, words, calls):
+        whole = response("".join(words), calls)
+        begun = whole | {"status": "in_progress", "output": []}
+        place = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+        found = [
+            _event("response.created", response=begun),
+            *(_event("response.output_text.delta", delta=word, **place) for word in words),
+        ]
+        for at, item in enumerate(whole["output"] if calls else ()):
+            found.append(_event("response.output_item.added", output_index=at, item=item))
+        return [*found, _event("response.completed", response=whole)]
+
+
+def _event(type, **fields):
+    return f"event: {type}\ndata: {json.dumps({'type': type, **fields})}\n\n"
+
+
 class Anthropic(_Scripted):
     closing_events = 3
 
@@ -88,15 +135,12 @@ class Anthropic(_Scripted):
         )
 
     def events(self, words, calls):
-        def event(type, **fields):
-            return f"event: {type}\ndata: {json.dumps({'type': type, **fields})}\n\n"
-
         def block(index, start, deltas):
-            yield event("content_block_start", index=index, content_block=start)
-            yield from (event("content_block_delta", index=index, delta=each) for each in deltas)
-            yield event("content_block_stop", index=index)
+            yield _event("content_block_start", index=index, content_block=start)
+            yield from (_event("content_block_delta", index=index, delta=each) for each in deltas)
+            yield _event("content_block_stop", index=index)
 
-        found = [event("message_start", message=message([], stop_reason=None))]
+        found = [_event("message_start", message=message([], stop_reason=None))]
         if words:
             deltas = [{"type": "text_delta", "text": word} for word in words]
             found += block(0, {"type": "text", "text": ""}, deltas)
@@ -106,6 +150,6 @@ class Anthropic(_Scripted):
         ending = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
         return [
             *found,
-            event("message_delta", delta=ending, usage={"output_tokens": 2}),
-            event("message_stop"),
+            _event("message_delta", delta=ending, usage={"output_tokens": 2}),
+            _event("message_stop"),
         ]

@@ -11,7 +11,7 @@ from pydantic_ai.models.function import FunctionModel
 from perdure import Context, current_step
 from perdure.integrations.pydantic_ai import PerdureDurability
 from tests.agents.conftest import everywhere
-from tests.agents.llm import Anthropic, OpenAI
+from tests.agents.llm import Anthropic, OpenAI, OpenAIResponses
 from tests.agents.support import Customer, support_agent
 
 
@@ -30,7 +30,7 @@ def test_tokens_go_to_the_stream(app, llm, ran, client):
     assert handle.result() == "It is yours."
 
 
-@pytest.mark.parametrize("vendor", [OpenAI, Anthropic])
+@pytest.mark.parametrize("vendor", [OpenAI, OpenAIResponses, Anthropic])
 @pytest.mark.parametrize("cleanly", [False, True])
 def test_half_an_answer_is_never_the_answer(app, llm, ran, client, cleanly):
     support_agent(app, llm.model, ran)

@@ -1,0 +1,1 @@
+"""A support agent behind FastAPI. README.md is the tour."""
