@@ -12,6 +12,10 @@ from tests.agents.support import Customer, support_agent
 from tests.behaviour.looking import failure, summary
 
 
+def apologize() -> str:
+    return "Sorry."
+
+
 @everywhere
 def test_after_the_models_outage_with_edited_instructions(app, llm, ran, runtime, client):
     support_agent(app, llm.model, ran)
@@ -23,7 +27,7 @@ def test_after_the_models_outage_with_edited_instructions(app, llm, ran, runtime
 
     runtime.advance(timedelta(hours=1))
     runtime.deploy(edited := App())
-    support_agent(edited, llm.model, ran, instructions="Be kind.")
+    support_agent(edited, llm.model, ran, instructions="Be kind.").tool_plain(apologize)
     llm.says("It is refunded.")
     plan = client.resume(handle.id)
 

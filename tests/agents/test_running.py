@@ -400,6 +400,14 @@ def test_a_tool_is_told_what_a_step_does_not_have(app, llm, client):
     assert "RunContext.messages is not available" in failure(start(app, client, agent)).message
 
 
+def test_a_limit_in_one_process_is_refused_in_favour_of_a_pool(app, client):
+    agent = Agent(TestModel(), name="a", max_concurrency=1, capabilities=[PerdureDurability(app)])
+
+    with pytest.raises(WorkflowFailed, match="Limit its requests with a pool"):
+        start(app, client, agent)
+    assert asyncio.run(agent.run("Go.")).output
+
+
 def test_mistakes_in_the_capability_show_when_the_agent_is_made(app):
     with pytest.raises(DefinitionError, match="no pool named 'lmm'"):
         PerdureDurability(app, pool="lmm")

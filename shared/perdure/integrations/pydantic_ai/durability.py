@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
-from pydantic_ai import AgentRunResult, AgentStreamEvent, RunContext
+from pydantic_ai import AgentRunResult, AgentStreamEvent, RunContext, UserError
 from pydantic_ai._utils import disable_threads, override_now_utc
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import (
@@ -115,6 +115,15 @@ class PerdureDurability(BaseDurabilityCapability[Any]):
     @property
     def in_durable_context(self) -> bool:
         return current_context() is not None
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        # A suspended workflow would keep its slot, and so hold up others and their replays.
+        if self.in_durable_context and getattr(self.agent, "_concurrency_limiter", None):
+            raise UserError(
+                f"The agent {self.name} has max_concurrency, which cannot work in a workflow. "
+                "Limit its requests with a pool: PerdureDurability(app, pool=...)."
+            )
+        return self
 
     def get_default_run_id(self) -> str | None:
         return str(workflow().uuid4()) if self.in_durable_context else None
