@@ -130,12 +130,6 @@ def acquire(engine: Engine, step: Step, claim: Step, scopes: list[str]) -> bool:
     return all(is_open)
 
 
-def release(engine: Engine, scopes: list[str], token: str) -> None:
-    for scope in scopes:
-        if not is_rate(scope):
-            admit_waiters(engine, scope, token)
-
-
 def give_up_places(engine: Engine, message: Work) -> None:
     """For a step that was called from a wait queue, and will not run."""
     if message.called is not None:
