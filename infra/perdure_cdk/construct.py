@@ -106,7 +106,10 @@ class Perdure(Construct):
         self.name = Names.unique_resource_name(
             self, max_length=_MAX_NAME, separator="-", allowed_special_characters="-_"
         )
-        pools = [Pool(name, limit) for name, limit in built.manifest.pools.items()]
+        pools = [
+            Pool(name, limit, per_worker=slots)
+            for name, (limit, slots) in built.manifest.pools.items()
+        ]
         storage = self._storage = Storage(
             self,
             "Storage",

@@ -50,9 +50,9 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`pools` holds each pool's limit, and `timeouts` each step's, in milliseconds."""
+    """`pools` holds each pool's limit and `per_worker`. `timeouts` are in milliseconds."""
 
-    pools: dict[str, int]
+    pools: dict[str, tuple[int, int]]
     timeouts: dict[str, int]
     parameters: dict[str, Parameters]
 
@@ -137,7 +137,7 @@ def _describe(name: str, code: str) -> Manifest:
         importlib.import_module(f"perdure_functions.{module.name}")
     Path(code, OUTLINE_FILE).write_bytes(TypeAdapter(Outline).dump_json(Outline.of(app, name)))
     return Manifest(
-        pools={pool.name: pool.max_parallelism for pool in app.pools.values()},
+        pools={pool.name: (pool.max_parallelism, pool.per_worker) for pool in app.pools.values()},
         timeouts={name: step.timeout or DEFAULT_TIMEOUT for name, step in app.steps.items()},
         parameters={name: _parameters(app.require(name)) for name in app.workflows | app.steps},
     )

@@ -131,6 +131,7 @@ def test_the_environment_leads_to_tables_and_queues_of_the_topology(synthesized)
         "completion": ("complete", 10, None, True, None),
         "work-_inline": ("step", 1, None, True, None),
         "work-default": ("step", 1, 25, True, None),
+        "work-couriers": ("step", 10, 2, True, None),
         f"work-{shop.LONGEST}": ("step", 1, 5, True, None),
         "work-paused": ("step", 1, 2, False, None),
         "work-single": ("step", 1, 2, True, None),
