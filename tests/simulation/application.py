@@ -14,7 +14,7 @@ from pynamodb.models import Model
 from perdure import App, Completion, Context, Pool, Retry, Transaction, current_step
 from perdure.errors import Unavailable, WaitTimeout
 from perdure.model.policies import Guard
-from tests.simulation import slots
+from tests.simulation import limits, slots
 from tests.simulation.backend import LEDGER
 from tests.simulation.faults import Fault
 
@@ -25,6 +25,7 @@ POOLS = (
     Pool("metered", 4, rate=(2, 10)),
     Pool("wide", 1000),
     *slots.POOLS,
+    *limits.POOLS,
 )
 TIMEOUT = 60
 # Too large for a row, even compressed.
@@ -289,6 +290,7 @@ def _build(release):
     for action in (once, fragile, heavy, wordy, *([novel] if release.patched else [])):
         app.action(timeout=TIMEOUT)(action)
     app.action(retry=Retry(30, initial_backoff=1, base=1), timeout=TIMEOUT)(tidy)
+    limits.register(app, _work, TIMEOUT)
     for query in (read, probe):
         app.query(timeout=TIMEOUT)(query)
     for mutation in (pay, signal, answer, launch, settle):

@@ -58,6 +58,7 @@ class Monitor:
             for old, new in changes:
                 scheduler.note(process.name, f"  {describe(old, new, START)}")
         debts.on_commit(self._world, process, changes)
+        self._world.limits.on_commit(process, changes)
         for old, new in changes:
             match new or old:
                 case Workflow():

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.simulation import slots
+from tests.simulation import limits, slots
 
 DAY = 86_400
 EVENT_NAMES = ("red", "blue")
@@ -122,6 +122,9 @@ class Author:
     def slots(self):
         return slots.program(self, self._rng)
 
+    def leases(self):
+        return limits.program(self, self._rng)
+
     def patched(self):
         return self.node("chain", self.leaf(), self.node("patch"), self.leaf())
 
@@ -163,6 +166,7 @@ WORKLOADS = {
     "nested": 14,
     "limited": 6,
     "slots": 2,
+    "leases": 4,
     "patched": 6,
     "polling": 3,
     "endless": 6,

@@ -7,7 +7,7 @@ from greenlet import getcurrent
 
 from perdure.model.clock import HOUR, MINUTE
 from perdure.model.side_records import PoolSettings
-from tests.simulation import audit, slots
+from tests.simulation import audit, limits, slots
 from tests.simulation.application import POOLS, Release
 from tests.simulation.lambdas import Lambdas
 from tests.simulation.mirror import Mirror
@@ -34,6 +34,7 @@ class World:
         self.monitor = Monitor(self)
         self.runs = Runs(self)
         self.slots = slots.Checks(self)
+        self.limits = limits.Checks(self)
         self.tables = Tables(self, account, self.monitor.on_commit)
         self.queues = Queues(self, POOLS)
         self.lambdas = Lambdas(self, Release())
