@@ -40,7 +40,7 @@ def test_a_seed_gives_one_trace_whatever_the_hash_seed_and_whatever_ran_before(a
         assert printed.splitlines() == trace
 
 
-@pytest.mark.parametrize("guard", guards.GUARDS, ids=lambda guard: f"rule {guard.number}")
+@pytest.mark.parametrize("guard", guards.GUARDS, ids=lambda guard: f"rule {guard.name}")
 def test_each_guard_can_still_be_cut_out(guard):
     for name, text in guards.without(guard).items():
         compile(text, name, "exec")
