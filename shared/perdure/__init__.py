@@ -38,6 +38,7 @@ from perdure.errors import (
     WorkflowNotRunning,
     WorkflowStalled,
     WorkflowStillRunning,
+    WorkflowTimeout,
 )
 from perdure.model.policies import Guard, Pool, Retry
 from perdure.model.records import State, StepKind, StepState
@@ -131,6 +132,7 @@ __all__ = [
     "WorkflowNotRunning",
     "WorkflowStalled",
     "WorkflowStillRunning",
+    "WorkflowTimeout",
     "current_context",
     "current_step",
     "is_transient",

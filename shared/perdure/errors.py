@@ -133,6 +133,10 @@ class WorkflowCanceled(PerdureError):
     """The workflow was canceled."""
 
 
+class WorkflowTimeout(PerdureError, TimeoutError):
+    """The workflow's `timeout` passed. It is the error of the failed run."""
+
+
 class WaitTimeout(PerdureError, TimeoutError):
     """What was awaited did not happen in time."""
 

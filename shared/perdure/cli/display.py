@@ -137,8 +137,10 @@ def workflow(status: Status, full: bool = False) -> None:
             ("Context", _optional(status.context, limit)),
             ("Parent", status.parent_id),
             ("Steps", f"{status.steps:,}"),
+            ("Unread events", f"{status.unread_events:,}" if status.unread_events else None),
             ("Generation", str(status.generation) if status.generation else None),
             ("Created", _when(status.created_at)),
+            ("Times out", status.timeout_at and wording.moment(status.timeout_at)),
             ("Finished", _when(status.finished_at)),
             *_unreadable(status),
         ]

@@ -91,6 +91,9 @@ class Workflow(NamedTuple):
     has_children: bool = False
     events_sent: int = 0
     events_taken: int = 0
+    starts_sent: int = 0  # those of the events that came by `send_or_start`
+    starts_taken: int = 0
+    series: int = 0  # how many runs have had this id before: see `model.succession`
     answers: int = 0  # children's results recorded in this generation
     wakes: int = 0  # raised by whatever gives it something new to do
     # When the sweeper wakes it. Below 0, it is blocked, and the sweeper compares releases instead.
@@ -100,6 +103,10 @@ class Workflow(NamedTuple):
     tries: int = 0  # overdue turns that were begun since the last commit: see `model.tries`
     tried_at: Millis = 0
     cancel_requested: bool = False
+    events_at_cancel: int = 0  # `events_sent` when it was last asked to cancel
+    timeout: Millis | None = None
+    timeout_at: Millis | None = None
+    timed_out: bool = False  # the last cancel that its code was given came from its timeout
     rewinding: bool = False
     finishes: int = 0  # how often it has been rewound after finishing
     finished_at: Millis | None = None
@@ -139,6 +146,7 @@ class RunInput(NamedTuple):
     root_run: str | None = None  # the run whose `descendants` counts this one's children
     descendants: int = 0
     continuations: int = 0
+    starts_mark: int = 0  # `succession.mark` as the run was created
     lineage: str | None = None  # JSON pairs of id and inbox: a fork's, then its originals'
     strict: bool = False  # its code may not call a step's function without `ctx.run`
     number: int = INPUT_NUMBER

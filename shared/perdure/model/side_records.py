@@ -30,6 +30,8 @@ class BufferedEvent(NamedTuple):
     value: Payload | None = None
     error: Payload | None = None
     event_id: str | None = None
+    series: int = 0  # its workflow's, when it was sent
+    start: Payload | None = None  # from `send_or_start`: what to start if it is left unread
 
 
 class EventToken(NamedTuple):
@@ -40,6 +42,7 @@ class EventToken(NamedTuple):
     workflow_id: str
     name: str
     number: int | None = None
+    series: int = 0  # its workflow's: a later run of the id does not honour it
 
 
 class DedupKey(NamedTuple):

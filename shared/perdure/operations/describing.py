@@ -122,6 +122,8 @@ class Describer:
             wait.reason,
             unreadable=unreadable,
             custom_status=values["custom_status"],
+            unread_events=workflow.events_sent - workflow.events_taken,
+            timeout_at=moment(workflow.timeout_at),
         )
 
     def step(self, workflow: Workflow, step: Step) -> StepInfo:

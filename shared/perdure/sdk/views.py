@@ -106,6 +106,8 @@ class Status:
     reason: WaitReason | None = None
     unreadable: dict[str, str] = field(default_factory=dict, metadata=OMIT_EMPTY)  # as a step's
     custom_status: Value = None  # what the code last gave `ctx.set_custom_status`
+    unread_events: int = 0  # sent to it, and taken by no wait
+    timeout_at: datetime | None = None
 
 
 @dataclass(frozen=True)
