@@ -151,10 +151,7 @@ class Account:
         for table in topology.TABLES:
             name = self.deployment.table_name(table)
             self.client("dynamodb").create_table(TableName=name, **_definition(table))
-        place = {"CreateBucketConfiguration": {"LocationConstraint": self.region}}
-        self.client("s3").create_bucket(
-            Bucket=self.deployment.bucket, **({} if self.region == "us-east-1" else place)
-        )
+        moto_patches.create_bucket(self.deployment.bucket, self.region)
 
 
 @contextmanager
