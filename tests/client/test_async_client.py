@@ -89,7 +89,7 @@ def test_a_wait_lets_another_task_send_its_event(shop, runtime):
         handle = await client.start(shop.approval)
         waiting = asyncio.create_task(handle.result(timeout=600))
         assert await (await client.start(shop.order, 1)).result() == (1, 2)
-        assert not waiting.done()
+        assert not (await asyncio.wait([waiting], timeout=0.2))[0]
         await client.send_event(handle.id, "answer", "yes")
         assert await waiting == "yes"
 
@@ -226,7 +226,8 @@ def test_an_async_step_starts_workflows_and_awaits_them(shop, workers):
         assert asyncio.run(main()) == runtime.client.start(restock).result() == [0, 2, 4, 6, 8]
 
 
-def test_a_step_that_outlives_its_wait_ends_before_the_mocks_do(shop):
+@pytest.mark.parametrize("is_canceled", [False, True])
+def test_a_step_that_outlives_its_wait_ends_before_the_mocks_do(shop, is_canceled):
     began, go_on, ended = threading.Event(), threading.Event(), []
 
     @shop.app.action
@@ -239,10 +240,13 @@ def test_a_step_that_outlives_its_wait_ends_before_the_mocks_do(shop):
         with LocalRuntime(shop.app) as runtime:
             waiting = asyncio.create_task((await runtime.async_client.start(slow)).result())
             await asyncio.to_thread(began.wait)
+            if is_canceled:
+                waiting.cancel()
             threading.Timer(0.05, go_on.set).start()
         assert ended == ["running"]
-        for call in (waiting, runtime.async_client.pools()):
-            with pytest.raises(InvalidRequest, match="inside `with"):
-                await call
+        with pytest.raises(asyncio.CancelledError if is_canceled else InvalidRequest):
+            await waiting
+        with pytest.raises(InvalidRequest, match="inside `with"):
+            await runtime.async_client.pools()
 
     asyncio.run(main())

@@ -109,7 +109,7 @@ class VirtualRunner(Runner):
         world = self._require_world()
         # The thread that drives for a test may be inside a step, so a step's waits have their own.
         key = asyncio.get_running_loop(), _step_key()
-        if key not in self._groups:
+        if key not in self._groups or self._groups[key][1].done():
             waits: list[_Wait] = []
             self._groups[key] = waits, asyncio.create_task(self._serve(key, waits, world))
         waits, wait = self._groups[key][0], _Wait(watch, world)
