@@ -61,6 +61,7 @@ class Network:
         self._world = world
         self.objects = {}
         self.published = []
+        self.ambush = lambda process, operation, request: None  # a workload may hold calls up
 
     def call(self, service, operation, /, **request):
         world, process = self._world, self._world.process
@@ -69,6 +70,7 @@ class Network:
         if is_write and service == "dynamodb" and weather.strikes(Fault.AMBUSH, process.name):
             scheduler.rouse()
             process.sleep(world.rng.choice([40, 150, 600, 1500]))
+        self.ambush(process, operation, request)
         self._travel(process)
         scheduler.count_call()
         if scheduler.trace is not None:

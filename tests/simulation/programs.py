@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.simulation import limits, slots
+from tests.simulation import debts, limits, slots
 
 DAY = 86_400
 EVENT_NAMES = ("red", "blue")
@@ -61,6 +61,9 @@ class Author:
 
     def chain(self):
         return self.node("chain", *self._several(self.step, 4))
+
+    def debts(self):
+        return debts.program(self, self._rng)
 
     def long_chain(self):
         """Past a page of the order log."""
@@ -154,7 +157,8 @@ class Author:
 
 
 WORKLOADS = {
-    "chain": 12,
+    "chain": 9,
+    "debts": 3,
     "long_chain": 1,
     "fan_out": 10,
     "wide_fan_out": 1.5,

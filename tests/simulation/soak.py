@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from functools import partial
 
-from tests.simulation import bad_days, crashes, limits
+from tests.simulation import bad_days, crashes, debts, limits
 from tests.simulation.backend import provisioned
 from tests.simulation.faults import Fault
 from tests.simulation.programs import WORKLOADS
@@ -29,6 +29,7 @@ EXPECTED = (
     *(f"log: workflow {event}" for event in ("blocked", "continued", "rewound")),
     *("log: step recovered", "log: stale result dropped", "log: step retry"),
     *("seen: chained step", "seen: payload in S3", "seen: blocked on a question"),
+    *debts.EXPECTED,
     *limits.EXPECTED,
     *(f"answer: {answer}" for answer in ("keep", "rerun", "force")),
 )

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from tests.simulation import audit, slots
+from tests.simulation import audit, debts, slots
 from tests.simulation.faults import Weather
 from tests.simulation.programs import WORKLOADS, Author
 from tests.simulation.scheduler import START, Scheduler
@@ -58,6 +58,8 @@ def run_seed(account, seed, workload=None, tracing=False):
         actions += ["cancel", "resume", "restart"]
     for _ in range(rng.choice([0, 1, 1, 2, 2, 2])):
         clients.append(partial(users.meddle, actions, rng.randint(1, 3)))
+    if workload == "debts":
+        world.network.ambush = debts.Ambush(world, users)
     if workload == "slots":
         clients.append(partial(slots.lower_limit, world, users))
     return tell(world, users, clients, resume=rng.random() < 0.6)
