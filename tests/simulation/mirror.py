@@ -3,12 +3,13 @@
 from collections import defaultdict
 
 from perdure.engine import snapshot
-from perdure.model import records, side_records
+from perdure.model import records, references, side_records
 from perdure.model.keys import INPUT_NUMBER
 from perdure.model.order_log import LogPage
 from perdure.model.records import Step
 from perdure.model.side_records import BufferedEvent
 from perdure.model.writes import difference
+from perdure.replay.exported_arguments import Loader
 from perdure.store.models import SHAPES, journal_row
 from perdure.store.payloads import is_pointer
 from perdure.values import failures, packing
@@ -81,6 +82,10 @@ class Mirror:
         return [s for s in calls if s.number not in seen and s.withdrawn is None and not s.is_patch]
 
     def load(self, payload):
+        if (reference := references.parse(payload)) is not None:
+            rows = self.journals[reference.run]
+            steps = {number: row for number, row in rows.items() if number >= 0}
+            return Loader(rows[INPUT_NUMBER], steps, self.load).load(payload)
         return packing.expand(
             self._objects[payload[1:].decode()] if is_pointer(payload) else payload
         )

@@ -24,7 +24,7 @@ from perdure.model.side_records import (
     PoolSettings,
     RewindRecord,
 )
-from tests.simulation import audit, debts
+from tests.simulation import audit, debts, histories
 from tests.simulation.application import hook_key
 from tests.simulation.mirror import describe, name_of
 from tests.simulation.scheduler import START
@@ -59,6 +59,7 @@ class Monitor:
                 scheduler.note(process.name, f"  {describe(old, new, START)}")
         debts.on_commit(self._world, process, changes)
         self._world.limits.on_commit(process, changes)
+        histories.on_commit(self._world, changes)
         for old, new in changes:
             match new or old:
                 case Workflow():
@@ -185,7 +186,8 @@ class Monitor:
 
     def _check_is_new(self, workflow, step):
         if step.kind in POOL_KINDS or step.kind == StepKind.WORKFLOW:
-            twins = [s for s in self._mirror.steps(workflow) if s.args == step.args]
+            args = step.digest or step.args
+            twins = [s for s in self._mirror.steps(workflow) if (s.digest or s.args) == args]
             twins = [s for s in twins if s.name == step.name]
             self._require(len(twins) == 1, f"{step.name} has a second row, {name_of(step)}")
 

@@ -21,6 +21,7 @@ _THEMES = {
     "endless": ["send_event", "send_event"],
     "collecting": ["send_event", "resume"],
     "doubtful": ["resume"],
+    "conversation": ["resume", "restart", "fork"],
     "nested": ["cancel", "resume", "resume"],
     "patched": ["deploy_patch", "deploy_mistake"],
 }
