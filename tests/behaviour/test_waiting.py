@@ -129,6 +129,24 @@ def test_events_are_typed_and_carry_errors(app, client):
     assert "wrong type" in wrong
 
 
+def test_a_send_by_name_is_checked_only_while_a_wait_listens_for_an_id(app, runtime, client):
+    @app.workflow
+    async def flow(ctx):
+        link = await ctx.create_event("approval")
+        await ctx.wait_for_event("approval")
+        await asyncio.gather(ctx.wait_for_event("note"), ctx.wait_for_event(event_id=link))
+
+    handle = client.start(flow)
+    runtime.run_until_idle()
+    runtime.calls.clear()
+    client.send_event(handle.id, "approval")
+    assert "events" not in "".join(call.params.get("TableName", "") for call in runtime.calls)
+
+    runtime.run_until_idle()
+    with pytest.raises(EventNotFound, match="by its event id"):
+        client.send_event(handle.id, "approval")
+
+
 def test_an_event_id_takes_one_send(app, runtime, client, do):
     @app.workflow
     async def flow(ctx):

@@ -17,7 +17,8 @@ ATTRIBUTES = {
     records.Workflow: """
         id name state run inbox origin birth created_at generation=0 turn=0 writer='' start_at=0
         began_at=None steps=0 issued=0 frontier=False logged=0 tail=b'' open_steps=0
-        oldest_open=0 has_children=False events_sent=0 events_taken=0 answers=0 wakes=0
+        oldest_open=0 waits_by_name=False has_children=False events_sent=0 events_taken=0 answers=0
+        wakes=0
         due_at=None patrol_at=None alarm_at=None cancel_requested=False rewinding=False
         finishes=0 finished_at=None result=None error=None fatal=None unwanted=None
         retention=None expired=False parent_id=None parent_run=None parent_step=0 hook_of=None

@@ -88,6 +88,7 @@ class Workflow(NamedTuple):
     tail: bytes = b""  # those that fill no page yet
     open_steps: int = 0  # pool steps that the code still awaits
     oldest_open: int = 0  # no step below this number is awaited
+    waits_by_name: bool = False  # it awaits events, and none by id, so a sender need not check
     has_children: bool = False
     events_sent: int = 0
     events_taken: int = 0

@@ -308,7 +308,7 @@ def _plan_carried_out(workflow: Workflow) -> Update:
     return Update(workflow, changes, expect=turn_fence(workflow))
 
 
-_OPEN_WORK = ("open_steps", "oldest_open", "answers", "patrol_at")
+_OPEN_WORK = ("open_steps", "oldest_open", "waits_by_name", "answers", "patrol_at")
 
 
 def _reset(workflow: Workflow, *fields: str) -> Workflow:

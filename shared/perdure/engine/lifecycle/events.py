@@ -177,6 +177,8 @@ def _check_not_by_id(engine: Engine, workflow: Workflow, name: str) -> None:
     slots, unsent = (TOKEN_PREFIX, f"{TOKEN_PREFIX}~"), {"name": name, "number": None}
     if workflow.finished_at is not None or workflow.oldest_open >= workflow.steps:
         return
+    if workflow.waits_by_name:
+        return
     if not any(engine.db.query(EventToken, workflow.inbox, slots, where=unsent)):
         return
     numbers = (workflow.oldest_open, workflow.steps - 1)
