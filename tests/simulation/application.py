@@ -32,6 +32,7 @@ TIMEOUT = 60
 BULK = "|" + random.Random(0).randbytes(26_000).hex()
 # Compressed, these are 20 KB and 5 KB, which stay in their rows.
 HEAVY, WORDY = BULK[:35_000], BULK[:8_700]
+BRIEF = BULK[-5_000:]  # which opens every conversation
 
 
 class Account(Model):
@@ -113,6 +114,18 @@ def heavy(label: str) -> str:
 
 def wordy(label: str, extra: str) -> str:
     return act(label)
+
+
+def _reply_to(label):
+    return f"{label}|{random.Random(label).randbytes(300).hex()}"
+
+
+def say(label: str, history: list[str]) -> str:
+    """One turn of a conversation. Its label says which, and so what it must have been given."""
+    talk, _, turn = label.partition("/")
+    is_right = history == [BRIEF, *(_reply_to(f"{talk}/{n}") for n in range(int(turn)))]
+    getcurrent().process.world.scheduler.require(is_right, f"{label} was given another history")
+    return _reply_to(act(label))
 
 
 def flaky(label: str) -> str:
@@ -198,6 +211,12 @@ class _Interpreter:
         """Its arguments depend on all that came before, so any other order would block a replay."""
         memory = f"{zlib.crc32(' '.join(self.seen).encode())} {self.ctx.random.random()}"
         return self._call("act", node["at"], memory)
+
+    async def _talk(self, node):
+        history = [BRIEF]
+        for turn in range(node["turns"]):
+            history.append(await self.ctx.run("say", f"{node['at']}/{turn}", history))
+        return node["at"]
 
     async def _chain(self, node):
         return [await self.run(each) for each in node["of"]]
@@ -285,7 +304,7 @@ class _Interpreter:
 def _build(release):
     # The guard counts real seconds, of which a busy machine can take many.
     app = App(POOLS, guard=Guard(busy=600))
-    for action in (act, slow, bulky, flaky, report):
+    for action in (act, slow, bulky, flaky, report, say):
         app.action(retry=Retry(3, initial_backoff=1), timeout=TIMEOUT)(action)
     for action in (once, fragile, heavy, wordy, *([novel] if release.patched else [])):
         app.action(timeout=TIMEOUT)(action)

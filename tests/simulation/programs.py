@@ -106,6 +106,15 @@ class Author:
             return self.node("aftermath", self.step("fragile"), self.step())
         return self.node("collect", self.step("fragile"), self.node("recall"), self.step())
 
+    def conversation(self):
+        """Arguments refer to earlier steps, among them those of a handler that a resume drops."""
+        rng = self._rng
+        first, undo, last = (self.node("talk", turns=rng.randint(1, 3)) for _ in range(3))
+        if rng.random() < 0.3:
+            return self.node("chain", first, self.step("fragile"), last)
+        saga = self.node("saga", self.step("fragile"), undo, reraise=True)
+        return self.node("collect", first, saga, last)
+
     def nested(self):
         inner = self.node("child", self._rng.choice([self.leaf(), self.step("fragile")]))
         shape = self._rng.choice(["alone", "alone", "child", "gather", "race", "withdrawn"])
@@ -167,6 +176,7 @@ WORKLOADS = {
     "saga": 8,
     "collecting": 6,
     "doubtful": 5,
+    "conversation": 4,
     "nested": 14,
     "limited": 6,
     "slots": 2,
@@ -182,7 +192,7 @@ def allows(node, value):
     """Whether the node could give this value with no faults."""
     parts = node.get("of", ())
     match node["do"]:
-        case "step" | "recall" | "patch":
+        case "step" | "recall" | "patch" | "talk":
             return value == node["at"]
         case "chain" | "gather" | "collect" | "aftermath":
             return len(value) == len(parts) and all(map(allows, parts, value))
