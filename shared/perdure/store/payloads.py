@@ -41,7 +41,7 @@ def pointers_in(rows: Iterable[Iterable[object]]) -> list[Payload]:
     """By their whole prefix, since a row also has bytes that are no payload, such as a digest."""
     prefix = _POINTER + PAYLOAD_PREFIX.encode()
     values = (value for row in rows for value in row if isinstance(value, bytes))
-    return [value for value in values if value.startswith(prefix)]
+    return [value for value in map(references.innermost, values) if value.startswith(prefix)]
 
 
 def pointer_of(upload: PendingUpload) -> Payload:
