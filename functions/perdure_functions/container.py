@@ -18,6 +18,7 @@ from perdure.engine.worker.shares import Shares
 from perdure.errors import Unavailable
 from perdure.model.clock import Clock
 from perdure.model.topology import Deployment
+from perdure.sdk import tracing
 from perdure.sdk.app import App
 from perdure.sdk.outline import Outline
 from perdure.sdk.step_threads import Threads
@@ -50,7 +51,7 @@ class Container:
 
     @contextmanager
     def invocation(self, context: LambdaContext) -> Iterator[Engine]:
-        """The engine, told of Lambda's deadline. Metrics are flushed on the way out."""
+        """The engine, told of Lambda's deadline. Metrics and spans are flushed on the way out."""
         self.engine.begin(context.get_remaining_time_in_millis())
         try:
             yield self.engine
@@ -58,6 +59,7 @@ class Container:
                 settle_uploads(self.engine)
         finally:
             self.reporter.flush()
+            tracing.flush(self.reporter)
 
     @contextmanager
     def selected(self) -> Iterator[None]:

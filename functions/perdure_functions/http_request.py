@@ -12,6 +12,7 @@ from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 
 from perdure.errors import InvalidRequest, InvalidValue
 from perdure.model.policies import check_name
+from perdure.model.traceparent import is_traceparent
 from perdure.values.tagged import loads
 from perdure_functions.routes import FULL_ID, IDEMPOTENCY_HEADER, PLACEHOLDER, Route
 
@@ -36,6 +37,9 @@ def parameters(
         )
     if route.key and (key := request.headers.get(IDEMPOTENCY_HEADER)) is not None:
         _fill(given, route.key, check_name(_unquoted(key), f"The {IDEMPOTENCY_HEADER} header"))
+    # The header's standard has a malformed one ignored.
+    if "options" in taken and is_traceparent(span := request.headers.get("traceparent") or ""):
+        _fill(given, ("options", "traceparent"), span)
     return {**given, **in_path}
 
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from greenlet import getcurrent
 
-from perdure.engine.worker.user_code import ProcessDied
+from perdure.engine.worker.failing import ProcessDied
 from perdure.errors import Unavailable
 from perdure.model import topology
 from perdure.model.clock import SECOND

@@ -6,7 +6,7 @@ from collections import Counter
 
 from greenlet import getcurrent, greenlet
 
-from perdure.engine.worker.user_code import ProcessDied
+from perdure.engine.worker.failing import ProcessDied
 from perdure.model.clock import SECOND
 
 START = 1_800_000_000_000

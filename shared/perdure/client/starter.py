@@ -11,6 +11,7 @@ from perdure.errors import InvalidRequest
 from perdure.model.options import Options, takes
 from perdure.sdk import wire
 from perdure.sdk.app import Function, name_of
+from perdure.sdk.tracing import under_current_span
 from perdure.values.tagged import dumps
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Starter:
         """Start a workflow, or a step as a one-step workflow."""
         client = self._client
         call = wire.call(client.app, workflow, args, kwargs)
-        started = client.call("start", **call, options=self._options)
+        started = client.call("start", **call, options=under_current_span(self._options))
         return Handle(client, started["id"], client.remember(workflow))
 
     def start_many(self, fn: Function | str, items: Iterable[Any]) -> list[Handle[Any]]:
@@ -76,7 +77,7 @@ class Starter:
                 "start_many",
                 workflow=name_of(fn),
                 items=chunk,
-                options=self._options,
+                options=under_current_span(self._options),
                 offset=len(handles),
                 bound=definition is not None,
             )

@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from perdure.engine.worker.user_code import ProcessDied
+from perdure.engine.worker.failing import ProcessDied
 from perdure.errors import Unavailable, ValueTooLarge
 from perdure.local.account import Account
 from perdure.local.moto_patches import ACCOUNT_ID

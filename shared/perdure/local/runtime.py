@@ -15,7 +15,7 @@ from perdure.client.async_client import AsyncClient
 from perdure.client.client import Client
 from perdure.client.polling import Pace
 from perdure.client.remote import with_large_replies
-from perdure.engine.worker.user_code import ProcessDied
+from perdure.engine.worker.failing import ProcessDied
 from perdure.errors import InvalidRequest
 from perdure.local.account import Account, mocked_account
 from perdure.local.async_runner import NOT_RUNNING, VirtualRunner, World

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, GetPydanticSchema
 
 from perdure.model.clock import Duration, parse_time
 from perdure.model.policies import Retry
+from perdure.model.traceparent import check_traceparent
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,6 +58,7 @@ class Options(BaseModel):
     pool: str | None = None
     limit_key: str | None = None
     max_parallelism: int | None = None
+    traceparent: Annotated[str, AfterValidator(check_traceparent)] | None = None
 
 
 def takes(

@@ -125,6 +125,7 @@ class Workflow(NamedTuple):
     parent_run: str | None = None
     parent_step: int = 0
     resumed_at: int | None = None  # outcomes past which random values may be another call's
+    traceparent: str | None = None  # the span that its attempts are under: see `sdk.tracing`
     hook_of: str | None = None  # set on the hidden workflow that runs another's on_complete
 
     @property

@@ -27,6 +27,8 @@ from perdure.model.policies import (
 )
 from perdure.model.records import StepKind
 from perdure.sdk.declaration import Declaration, guarded, workflow_slips
+from perdure.sdk.middleware import Middleware, check_middleware
+from perdure.sdk.tracing import Tracer
 from perdure.values.signature import Signature
 
 Function: TypeAlias = Callable[..., Any]
@@ -61,7 +63,8 @@ class App:
     """The workflows, steps and pools of one deployment.
 
     `retry` and `retry_if` apply to actions that say nothing else. `default_retry` is what
-    `retry=True` means.
+    `retry=True` means. Each `middleware` takes the step, and returns a context manager that is
+    entered around each attempt.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class App:
         default_retry: Retry | None = None,
         guard: Guard | None = None,
         retry_if: RetryIf | None = None,
+        middleware: Iterable[Middleware] = (),
     ) -> None:
         self.pools: dict[str, Pool] = {}
         for pool in pools:
@@ -84,6 +88,8 @@ class App:
         self.retry_if = _check_retry_if(retry_if)
         self.default_retry = default_retry or Retry()
         self.guard = guard or Guard()
+        self.middleware = check_middleware(middleware)
+        self.tracer: Tracer | None = None
         self.workflows: dict[str, Definition] = {}
         self.steps: dict[str, Definition] = {}
         self._by_function: dict[object, Definition] = {}

@@ -21,6 +21,7 @@ class CurrentStep:
     """`idempotency_key` is the same across retries and `resume`, and is never another step's.
 
     `last_progress` is what an earlier attempt last reported, or None. `logger` adds the step's ids.
+    `workflow` is the workflow's name. `traceparent` names the span that a traced run is under.
     """
 
     workflow_id: str
@@ -28,6 +29,8 @@ class CurrentStep:
     name: str
     attempt: int
     idempotency_key: str
+    workflow: str
+    traceparent: str | None = field(repr=False)
     last_progress: Any = field(repr=False, compare=False)
     logger: Logger = field(repr=False, compare=False)
     _make_client: Callable[[], Client] = field(repr=False)

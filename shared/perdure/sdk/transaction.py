@@ -8,6 +8,7 @@ from perdure.model.options import Options, takes
 from perdure.sdk import wire
 from perdure.sdk.app import App, Function
 from perdure.sdk.event import Event
+from perdure.sdk.tracing import under_current_span
 
 if TYPE_CHECKING:  # PynamoDB loads botocore
     from pynamodb.expressions.condition import Condition
@@ -111,4 +112,4 @@ class TransactionStarter:
 
     def start(self, workflow: Function | str, /, *args: Any, **kwargs: Any) -> StartedId:
         call = wire.call(self._staged.app, workflow, args, kwargs)
-        return StartedId(self._staged.start(**call, options=self._options))
+        return StartedId(self._staged.start(**call, options=under_current_span(self._options)))

@@ -12,6 +12,7 @@ from perdure.model.records import DRAFT, Payload, Step, StepKind, Workflow
 from perdure.model.writes import Check, Create, Put
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
+from perdure.sdk import tracing
 from perdure.store import sizes
 from perdure.store.calling import LostRace
 from perdure.store.database import batches
@@ -24,6 +25,8 @@ def copy_journal(engine: Engine, journal: Snapshot) -> str:
     source, old = journal.workflow, journal.run_input
     new = create.new_workflow(engine, source.name, engine.payloads.load(old.args))
     draft = workflow_states.draft_fork(new.workflow._replace(retention=source.retention))
+    if source.traceparent is not None:
+        draft = tracing.joined(engine.app.tracer, draft)
     run_input = new.run_input._replace(
         context=engine.payloads.copy(old.context, draft.inbox, draft.id),
         on_complete=old.on_complete,

@@ -56,6 +56,7 @@ def start_child(engine: Engine, run: RunState, step: Step, call: Call) -> tuple[
         "parent_id": parent.id,
         "parent_run": parent.run,
         "parent_step": step.number,
+        "traceparent": parent.traceparent,
     }
     child = create.new_workflow(engine, name, call.args, start_at=step.not_before, **links)
     run_input = child.run_input._replace(

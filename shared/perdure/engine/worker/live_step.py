@@ -1,4 +1,4 @@
-"""What `current_step()` does for one run of a step's function: progress, stream, cancel and log."""
+"""What `current_step()` does for one attempt: progress, stream, cancel and log."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from perdure.engine.worker.cancellation import CancelWatch
 from perdure.engine.worker.stream_buffer import StreamBuffer
 from perdure.errors import Unavailable, ValueTooLarge
 from perdure.model import step_states
-from perdure.model.records import Step
+from perdure.model.records import Step, Workflow
 from perdure.sdk.current import CurrentStep
 from perdure.sdk.logger import Logger
 from perdure.store.patience import BRIEF, patience
@@ -23,7 +23,9 @@ MAX_PROGRESS_BYTES = 1024
 class LiveStep:
     """`client` makes the client that `current_step()` hands out."""
 
-    def __init__(self, engine: Engine, step: Step, client: Callable[[], Any]) -> None:
+    def __init__(
+        self, engine: Engine, workflow: Workflow, step: Step, client: Callable[[], Any]
+    ) -> None:
         self._engine = engine
         self._step = step
         ids = {
@@ -41,16 +43,23 @@ class LiveStep:
             step.name,
             step.attempts,
             step.idempotency_key,
+            workflow.name,
+            workflow.traceparent,
             last_progress=step.progress and untag(loads(packing.expand(step.progress))),
             logger=self._logger,
             _make_client=client,
             _save_progress=self._save_progress,
-            _stream=self._stream.add,
+            _stream=lambda value: self._stream.add(value),
             _is_canceled=self._cancel.is_canceled,
         )
 
+    def end_output(self) -> None:
+        """Store what has been streamed. Readers see anything more as another attempt's."""
+        self._stream.close()
+        self._stream = StreamBuffer(self._engine, self._step, self._logger)
+
     def close(self) -> None:
-        """The function has ended. What it streamed is stored before its outcome is."""
+        """The attempt has ended. What it streamed is stored before its outcome is."""
         self._cancel.close()
         self._stream.close()
 

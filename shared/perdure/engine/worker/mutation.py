@@ -13,7 +13,8 @@ from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create, events, requests
 from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.turn import first_turn
-from perdure.engine.worker.user_code import AttemptFailed, UserCode
+from perdure.engine.worker.failing import AttemptFailed
+from perdure.engine.worker.user_code import UserCode
 from perdure.errors import (
     ConditionFailed,
     InvalidRequest,

@@ -18,6 +18,7 @@ from perdure.engine.worker import limits
 from perdure.engine.worker.attempt import Attempt, ClaimExpired
 from perdure.engine.worker.leases import Leases
 from perdure.engine.worker.shares import TimeSlice
+from perdure.engine.worker.user_code import UserCode
 from perdure.errors import Unavailable
 from perdure.model import step_states
 from perdure.model.clock import SECOND, Millis
@@ -140,8 +141,9 @@ class Worker:
         if definition is None or definition.kind != step.kind:
             self._hand_back(claim)
             return None
+        code = UserCode(engine, workflow, step, definition, self._client)
         try:
-            recorded = Attempt(engine, step, definition, self._client).run()
+            recorded = Attempt(engine, code).run()
         except ClaimExpired:
             self._release(step)
             return None
