@@ -65,12 +65,13 @@ ROUTES = (
     Route("GET", "/workflows/{id}/steps", "list_steps"),
     Route("GET", "/workflows/{id}/stream", "stream"),
     Route("GET", "/workflows/{id}/history", "history"),
+    Route("GET", "/workflows/{id}/waits", "waits"),
     Route("GET", "/workflows/{id}/export", "export"),
     Route("POST", "/workflows/{id}/begin", "begin", _DONE),
     Route("POST", "/workflows/{id}/cancel", "cancel", _DONE),
     Route("POST", "/workflows/{id}/resume", "resume"),
     Route("POST", "/workflows/{id}/restart", "restart", _DONE),
-    Route("POST", "/workflows/{id}/fork", "fork", _CREATED),
+    Route("POST", "/workflows/{id}/fork", "fork", _CREATED, ("key",)),
     Route(
         "POST",
         "/workflows/{id}/events",
@@ -87,7 +88,7 @@ ROUTES = (
         "send_event",
         _DONE,
         ("key",),
-        without=("id", "name"),
+        without=("id", "name", "wait"),
         alias="send_event_by_id",
     ),
     Route("POST", "/bulk/start", "start_many", _CREATED, _RUN_ID, without=("bound",)),
@@ -98,6 +99,7 @@ ROUTES = (
     Route("GET", "/pools", "pools"),
     Route("PATCH", "/pools/{pool}", "configure", _DONE),
     Route("GET", "/functions", "functions"),
+    Route("GET", "/functions/{workflow}", "parameters"),
 )
 DOCUMENT_PATH = "/openapi.json"
 

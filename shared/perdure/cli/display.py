@@ -135,6 +135,14 @@ def workflow(status: Status, full: bool = False) -> None:
             ("Result", _result(status, limit)),
             ("Arguments", _optional(status.args, limit)),
             ("Context", _optional(status.context, limit)),
+            ("Cancel", "requested, gracefully" if status.cancel_requested else None),
+            *(
+                ("Failed on_complete", f"{each.on_complete} ({each.id}): {error(each.error)}")
+                for each in status.completion_failures
+                if each.error
+            ),
+            ("on_complete of", status.on_complete_for),
+            ("Forked from", status.forked_from),
             ("Parent", status.parent_id),
             ("Steps", f"{status.steps:,}"),
             ("Unread events", f"{status.unread_events:,}" if status.unread_events else None),

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.commands import develop, inspect, manage, resume, start, stream, watch
+from perdure.cli.commands import develop, forms, inspect, manage, resume, start, stream, watch
 from perdure.cli.target import PLACE_OPTIONS, targeted
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -32,7 +32,9 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "watch": targeted(watch.watch),
         "stream": targeted(stream.stream),
         "history": targeted(inspect.history),
+        "waits": targeted(forms.waits),
         "functions": targeted(inspect.functions),
+        "parameters": targeted(forms.parameters),
         "export": targeted(inspect.export),
         "console": targeted(develop.console),
     },

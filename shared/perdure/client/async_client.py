@@ -191,5 +191,7 @@ class AsyncClient(AsyncStarter):
     configure = _awaited(Client.configure)
     pools = _awaited(Client.pools)
     functions = _awaited(Client.functions)
+    parameters = _awaited(Client.parameters)
+    waits = _awaited(Client.waits)
     export = _awaited(Client.export)
     check = _awaited(Client.check)

@@ -25,9 +25,11 @@ from perdure.sdk.views import (
     CheckReport,
     Chunk,
     CompletionFailure,
+    EventWait,
     FunctionInfo,
     HistoryEntry,
     Page,
+    ParameterInfo,
     PoolStatus,
     Problem,
     ResumePlan,
@@ -155,12 +157,19 @@ class Client(Starter):
         event_id: str | None = None,
         key: str | None = None,
         even_if_failed: bool = False,
+        wait: str | None = None,
     ) -> None:
         """By workflow and name, or by `event_id` alone. A repeated `key` is delivered once.
 
-        With `even_if_failed`, a failed workflow keeps the event for its resume.
+        With `even_if_failed`, a failed workflow keeps the event for its resume. With `wait`, an id
+        from `waits`, the event is sent only if that wait is still open and takes the value.
         """
-        self.call("send_event", **wire.event(id, name, value, error, event_id, key, even_if_failed))
+        event = wire.event(id, name, value, error, event_id, key, even_if_failed)
+        self.call("send_event", **event, wait=wait)
+
+    def waits(self, id: str) -> list[EventWait]:
+        """The events that the workflow waits for and has not been sent, with their types."""
+        return parse(list[EventWait], self.call("waits", id=id))
 
     def create_event(self, id: str, name: Event[Any] | str) -> str:
         name = name.name if isinstance(name, Event) else name
@@ -196,10 +205,16 @@ class Client(Starter):
         self.call("restart", id=id, from_step=_step(from_step), start_async=start_async)
 
     def fork(
-        self, id: str, from_step: int | Target | None = None, start_async: bool = False
+        self,
+        id: str,
+        from_step: int | Target | None = None,
+        start_async: bool = False,
+        *,
+        key: str | None = None,
     ) -> Handle[Any]:
-        """As `restart`, into a new workflow that outlives the original."""
-        forked = self.call("fork", id=id, from_step=_step(from_step), start_async=start_async)
+        """As `restart`, into a new workflow that outlives the original. One for each `key`."""
+        step = _step(from_step)
+        forked = self.call("fork", id=id, from_step=step, start_async=start_async, key=key)
         return self.handle(forked["id"])
 
     def cleanup(self, id: str, force: bool = False) -> bool:
@@ -260,6 +275,10 @@ class Client(Starter):
 
     def functions(self) -> list[FunctionInfo]:
         return parse(list[FunctionInfo], self.call("functions"))
+
+    def parameters(self, workflow: Target) -> list[ParameterInfo]:
+        """What the deployed workflow or step takes, with each parameter's type."""
+        return parse(list[ParameterInfo], self.call("parameters", workflow=name_of(workflow)))
 
     def export(self, id: str) -> dict[str, Any]:
         """The journal as JSON. `perdure.testing.replay` takes it, or a file that holds it."""

@@ -19,6 +19,7 @@ PATCH_PREFIX = "patched:"  # of the name of the step that `ctx.patched` leaves
 EVENT_PREFIX = "letter#"
 TOKEN_PREFIX = "id#"
 DEDUP_PREFIX = "key#"
+FORK_PREFIX = "fork#"
 REWIND_PREFIX = "setback#"
 BATCH_PREFIX = "stream#batch#"
 ATTEMPT_PREFIX = "stream#attempt#"

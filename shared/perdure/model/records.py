@@ -209,6 +209,7 @@ class Step(NamedTuple):
     event_id: str | None = None
     event_number: int | None = None
     accepted: bool = False  # its event had the right type, so no replay validates it again
+    refused: bool = False  # its event had the wrong type. Only views read this.
     child_id: str | None = None
     child_finishes: int = 0
     force: bool = False  # resume its child even if that is unsafe

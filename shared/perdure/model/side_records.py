@@ -52,6 +52,15 @@ class DedupKey(NamedTuple):
     slot: str
 
 
+class ForkKey(NamedTuple):
+    """Events table. A `fork` key that has been used. Kept until the original is deleted."""
+
+    inbox: str
+    slot: str
+    fork_id: str
+    from_step: str  # as JSON
+
+
 class RewindRecord(NamedTuple):
     """Events table. How a workflow stood before a rewind. Kept until the workflow is deleted."""
 
@@ -121,6 +130,7 @@ class PoolSettings(NamedTuple):
     slot: str
     max_parallelism: int | None = None
     was_reset: bool = False  # the limit is the code's again, and the trigger may not be yet
+    limit_before_pause: int | None = None  # `max_parallelism` before it was set to 0
     log_level: str | None = None
     marker_sent_at: Millis = 0  # when the latest `QueueProbe` was sent
     drained_to: Millis = 0  # all that was queued before this has come out

@@ -232,7 +232,7 @@ def redeliver(step: Step, rank: int, at: Millis) -> Step:
 def supply_result(step: Step, result: Payload, now: Millis) -> Step:
     """A resume gives it a result in place of its failure. The code sees that as a new outcome."""
     outcome: dict[str, Any] = {"result": result, "error": None, "echo_rank": None, "echo_at": 0}
-    return step._replace(state=StepState.COMPLETED, completed_at=now, **outcome)
+    return step._replace(state=StepState.COMPLETED, completed_at=now, refused=False, **outcome)
 
 
 def rerun(step: Step) -> Step:
@@ -259,6 +259,6 @@ def forget_attempts(step: Step) -> Step:
 
 def _fresh(step: Step) -> Step:
     attempt = ("attempts", "token", "sent_at", "held_by", "progress", "echo_rank", "echo_at")
-    outcome = ("completed_at", "result", "error", "event_number", "accepted")
+    outcome = ("completed_at", "result", "error", "event_number", "accepted", "refused")
     defaults = {name: Step._field_defaults[name] for name in (*attempt, *outcome)}
     return step._replace(state=StepState.PENDING, **defaults)

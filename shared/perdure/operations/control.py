@@ -12,6 +12,7 @@ from pydantic import Field, StrictInt
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel as canceling
 from perdure.engine.lifecycle import delete, events, requests
+from perdure.engine.recovery import answering
 from perdure.engine.recovery import restart as restarting
 from perdure.engine.recovery import resume as resuming
 from perdure.engine.turn import first_turn
@@ -86,12 +87,20 @@ def send_event(
     event_id: Name | None = None,
     key: Name | None = None,
     even_if_failed: bool = False,
+    wait: Name | None = None,
 ) -> None:
     """Send a value or an error, by workflow and name or by `event_id` alone.
 
-    With `even_if_failed`, a failed workflow keeps the event for its resume.
+    With `even_if_failed`, a failed workflow keeps the event for its resume. With `wait`, an id
+    from `waits`, the event is sent only if that wait is still open and takes the value.
     """
-    events.send(engine, requests.sending(id, name, value, error, event_id, key, even_if_failed))
+    sending = requests.sending(id, name, value, error, event_id, key, even_if_failed)
+    if wait is None:
+        events.send(engine, sending)
+    elif event_id is not None or even_if_failed:
+        raise InvalidRequest("A wait goes with an id and a name, not event_id or even_if_failed.")
+    else:
+        answering.answer(engine, sending, wait)
 
 
 def create_event(engine: Engine, id: Name, name: Name) -> str:
@@ -132,10 +141,14 @@ def restart(
 
 
 def fork(
-    engine: Engine, id: Name, from_step: StepReference | None = None, start_async: bool = False
+    engine: Engine,
+    id: Name,
+    from_step: StepReference | None = None,
+    start_async: bool = False,
+    key: Name | None = None,
 ) -> Started:
-    """As restart, but into a new workflow. The original is left as it is."""
-    return Started(restarting.fork(engine, id, from_step, start_async))
+    """As restart, but into a new workflow. A repeated `key` gives the same one."""
+    return Started(restarting.fork(engine, id, from_step, start_async, key))
 
 
 def cleanup(engine: Engine, id: Name, force: bool = False) -> bool:
@@ -160,6 +173,10 @@ def configure(
     changes: dict[str, Any] = {}
     if reset or max_parallelism is not None:
         changes.update(max_parallelism=max_parallelism, was_reset=reset)
+    if max_parallelism == 0:
+        engine.pools.refresh()
+        if (before := engine.pools.settings(pool).max_parallelism) != 0:
+            changes["limit_before_pause"] = before
     if log_level is not None:
         changes["log_level"] = {"WARN": "WARNING"}.get(log_level.upper(), log_level.upper())
         if changes["log_level"] not in LOG_LEVELS:

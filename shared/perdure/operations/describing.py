@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from perdure.engine.core import RESTORE, Engine
-from perdure.errors import ErrorInfo, InvalidValue
+from perdure.engine.lifecycle.held_hook import hook_id
+from perdure.errors import ErrorInfo, EventError, InvalidValue, WorkflowCanceled
 from perdure.model import keys, references, tries
 from perdure.model.clock import Millis, to_datetime
 from perdure.model.policies import INLINE_POOL
@@ -23,14 +25,16 @@ from perdure.model.records import (
     StepState,
     Workflow,
 )
-from perdure.sdk.views import Status, StepInfo, WaitReason
+from perdure.sdk.views import CompletionFailure, Status, StepInfo, WaitReason
 from perdure.store.calling import PayloadMissing, PermanentAwsError, StaleRead
 from perdure.values import failures
-from perdure.values.tagged import loads
+from perdure.values.tagged import loads, tag
 
 T = TypeVar("T")
 
 _STEPS_SHOWN = 3
+_GENERATIONS_SEARCHED = 100
+_LONG_NUMBER = re.compile(rb"[0-9]{16}")
 _LIMITS: dict[str | None, WaitReason] = {
     keys.LIMIT_PER_KEY: WaitReason.KEY_LIMIT,
     keys.LIMIT_RATE: WaitReason.RATE_LIMIT,
@@ -73,7 +77,10 @@ class Describer:
         self.missing: set[Payload] = set()
 
     def value(self, payload: Payload | None) -> Any:
-        return None if payload is None else loads(self._load(payload))
+        if payload is None:
+            return None
+        data = self._load(payload)
+        return _with_tagged_ints(loads(data)) if _LONG_NUMBER.search(data) else loads(data)
 
     def error(self, payload: Payload | None) -> ErrorInfo | None:
         """If it cannot be read, this says so in its place."""
@@ -124,11 +131,15 @@ class Describer:
             custom_status=values["custom_status"],
             unread_events=workflow.events_sent - workflow.events_taken,
             timeout_at=moment(workflow.timeout_at),
+            cancel_requested=workflow.cancel_requested and workflow.state not in FINISHED,
+            forked_from=loads(run_input.lineage)[1][0] if run_input.lineage else None,
+            on_complete_for=workflow.hook_of,
+            completion_failures=[] if open_steps is None else self._hooks(workflow, run_input),
         )
 
     def step(self, workflow: Workflow, step: Step) -> StepInfo:
         self._rows[step.run][step.number] = step  # the next one's arguments may refer to it
-        state = self._state(workflow, step)
+        state, error = self._outcome(workflow, step)
         is_open = state in (StepState.PENDING, StepState.RUNNING)
         wait = self._step_wait(step) if is_open else _NO_WAIT
         values, unreadable = self.values(args=step.args, result=step.result, progress=step.progress)
@@ -139,7 +150,7 @@ class Describer:
             state,
             values["args"],
             values["result"],
-            self.error(step.error),
+            error,
             step.attempts,
             to_datetime(step.created_at),
             moment(step.started_at),
@@ -168,6 +179,37 @@ class Describer:
             raise InvalidValue(f"S3 refuses to return a stored value. {error}") from None
         self.loaded += len(data)
         return data
+
+    def _hooks(self, workflow: Workflow, run_input: RunInput) -> list[CompletionFailure]:
+        """Its `on_complete`s that failed. Each finish has its own, so there can be several."""
+        if run_input.on_complete is None:
+            return []
+        ended = range(workflow.generation + (workflow.state in FINISHED))[-_GENERATIONS_SEARCHED:]
+        ids = [(hook_id(workflow._replace(generation=each)),) for each in ended]
+        return [
+            CompletionFailure(
+                hook.id, workflow.id, hook.name, self.error(hook.error), moment(hook.finished_at)
+            )
+            for hook in self._engine.db.get_many(Workflow, ids)
+            if hook.state in (State.FAILED, State.BLOCKED)
+        ]
+
+    def _outcome(self, workflow: Workflow, step: Step) -> tuple[StepState, ErrorInfo | None]:
+        """As the code met it, which the stored state does not always say."""
+        error = self.error(step.error)
+        # The first release did not mark such an event, but it shows if it has failed the workflow.
+        is_suspect = step.kind == StepKind.EVENT and step.state == StepState.COMPLETED
+        if is_suspect and not step.accepted:
+            cause = self.error(workflow.error)
+            if cause and (cause.type, cause.step) == (EventError.__name__, step.number):
+                return StepState.FAILED, cause
+            if step.refused:
+                message = f'Event "{step.name}" has the wrong type.'
+                return StepState.FAILED, ErrorInfo(EventError.__name__, message, step=step.number)
+        is_let_go = step.kind == StepKind.WORKFLOW and step.withdrawn is not None
+        if is_let_go and error and error.type == WorkflowCanceled.__name__:
+            return StepState.CANCELED, None
+        return self._state(workflow, step), error
 
     def _state(self, workflow: Workflow, step: Step) -> StepState:
         """An ending withdraws every open step without writing to any."""
@@ -236,6 +278,15 @@ class Describer:
             case "WorkflowStalled" | "InvalidValue":
                 return _Wait(WaitReason.DEPLOY, "a deploy, or a repair of what its error names")
         return _Wait(WaitReason.DEPLOY, "a deploy of code that matches its journal")
+
+
+def _with_tagged_ints(json: Any) -> Any:
+    """An event or a context is stored as it was sent, so a large integer in it may lack its tag."""
+    if isinstance(json, list):
+        return [_with_tagged_ints(each) for each in json]
+    if isinstance(json, dict):
+        return {key: _with_tagged_ints(each) for key, each in json.items()}
+    return tag(json, "The value") if type(json) is int else json
 
 
 def _delay(step: Step) -> _Wait:

@@ -197,6 +197,11 @@ def pools(engine: Engine) -> list[PoolStatus]:
             *engine.store.backlog(topology.pool_queue(pool.name)),
             moment(engine.pools.paused_until(pool.name)),
             *limits.rate_use(engine, pool.name),
+            limit_before_pause=(
+                None
+                if engine.pools.limit(pool.name)
+                else engine.pools.settings(pool.name).limit_before_pause
+            ),
         )
         for pool in engine.outline.pools.values()
     ]

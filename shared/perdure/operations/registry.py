@@ -21,7 +21,7 @@ from perdure.errors import (
     Unavailable,
     WorkflowFailed,
 )
-from perdure.operations import bulk, control, inspection, streaming
+from perdure.operations import bulk, control, forms, inspection, streaming
 from perdure.sdk.views import OMIT_EMPTY
 from perdure.store.calling import Conflict, PermanentAwsError
 from perdure.values.tagged import tag
@@ -91,6 +91,8 @@ OPERATIONS = {
         inspection.export,
         inspection.pools,
         inspection.functions,
+        forms.parameters,
+        forms.waits,
         streaming.stream,
     )
 }

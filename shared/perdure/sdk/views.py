@@ -108,6 +108,12 @@ class Status:
     custom_status: Value = None  # what the code last gave `ctx.set_custom_status`
     unread_events: int = 0  # sent to it, and taken by no wait
     timeout_at: datetime | None = None
+    # A graceful cancel has been asked for, and the workflow has not finished.
+    cancel_requested: bool = field(default=False, metadata=OMIT_EMPTY)
+    forked_from: str | None = field(default=None, metadata=OMIT_EMPTY)
+    # If this is the hidden run of an `on_complete`: the workflow that it is for.
+    on_complete_for: str | None = field(default=None, metadata=OMIT_EMPTY)
+    completion_failures: list[CompletionFailure] = field(default_factory=list, metadata=OMIT_EMPTY)
 
 
 @dataclass(frozen=True)
@@ -280,6 +286,8 @@ class PoolStatus:
     paused_until: datetime | None = None
     rate_used: int = 0
     rate_waiting: int = 0
+    # While the limit is 0: the one that `configure` had set before, if it had.
+    limit_before_pause: int | None = field(default=None, metadata=OMIT_EMPTY)
 
 
 @dataclass(frozen=True)
@@ -287,6 +295,32 @@ class FunctionInfo:
     name: str
     kind: StepKind
     parameters: list[str]
+
+
+@dataclass(frozen=True)
+class ParameterInfo:
+    """`schema` is JSON Schema. For `*args` and `**kwargs`, it and `type` are of each member.
+
+    `default` is given only if it is a number, a bool, None or an enum: text may be a secret.
+    """
+
+    name: str
+    type: str
+    schema: Value
+    required: bool
+    default: str | None
+
+
+@dataclass(frozen=True)
+class EventWait:
+    """An open `wait_for_event`. `id` is for `send_event`'s `wait`, and `schema` is JSON Schema."""
+
+    id: str
+    step: int
+    name: str
+    created_at: datetime
+    type: str
+    schema: Value
 
 
 @dataclass(frozen=True)

@@ -129,6 +129,7 @@ _PLACES: dict[topology.Table, tuple[type[tuple[Any, ...]], ...]] = {
         side_records.BufferedEvent,
         side_records.EventToken,
         side_records.DedupKey,
+        side_records.ForkKey,
         side_records.RewindRecord,
         stream_rows.StreamBatch,
         stream_rows.StreamAttempt,

@@ -70,6 +70,8 @@ class Codec:
         untyped = any(annotation is marker for marker in _UNTYPED)
         self._namespace = namespace or {}
         self._type = None if untyped else Declared(annotation, self._namespace, self._fits)
+        self.annotation = annotation
+        self.core_schema = None if self._type is None else self._type.core_schema
         self._verbatim = _SCALARS if untyped else _scalars_in(annotation)
 
     def encode(self, value: object, what: str) -> bytes:

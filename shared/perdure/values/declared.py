@@ -32,6 +32,7 @@ class Declared:
 
     def __init__(self, annotation: Any, namespace: Mapping[str, Any], fits: schemas.Fits) -> None:
         adapter = _adapter_for(annotation, namespace)
+        self.core_schema = adapter.core_schema
         self._schema = schemas.eager(adapter.core_schema)
         self._fits = fits
         self._validators: dict[Variant, Any] = {}

@@ -152,6 +152,10 @@ class Signature:
     def result(self) -> Codec:
         return self._codec(self._signature.return_annotation, "the result")
 
+    @property
+    def typed_parameters(self) -> list[tuple[Parameter, Codec]]:
+        return [(slot.parameter, slot.codec) for slot in self._slots.values()]
+
     def encode(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
         return self._encode(args, kwargs, checked=True)
 

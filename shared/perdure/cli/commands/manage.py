@@ -61,10 +61,13 @@ def fork(
     from_step: FromStep = None,
     start_async: Async = False,
     watch: Watch = False,
+    key: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A repeated key gives the same fork.")
+    ] = None,
 ) -> None:
     """As restart, but in a new workflow. The original stays as it is."""
     step = _restart_point(target, id, from_step)
-    forked = target.client.call("fork", id=id, from_step=step, start_async=start_async)
+    forked = target.client.call("fork", id=id, from_step=step, start_async=start_async, key=key)
     set_going(target, forked["id"], forked, f"Forked {id}{_since(step)} as {forked['id']}", watch)
 
 

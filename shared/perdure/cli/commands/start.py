@@ -92,6 +92,7 @@ def send(
     even_if_failed: Annotated[
         bool, typer.Option("--even-if-failed", help="A failed workflow keeps it for its resume.")
     ] = False,
+    wait: Annotated[str | None, _option("ID", "Answer only this wait, from `waits`.")] = None,
 ) -> None:
     """Send a workflow an event.
 
@@ -107,7 +108,7 @@ def send(
     with exits.advising(InvalidValue, "To send plain text, use --text."):
         value = parsing.value(values[0], "The value") if values else text
     warning = _unawaited(target, **address) if address and not target.json else None
-    event = {"value": value, "error": error, "event_id": event_id, "key": key}
+    event = {"value": value, "error": error, "event_id": event_id, "key": key, "wait": wait}
     sent = target.client.call(
         "send_event", **address, **event, even_if_failed=even_if_failed or None
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import logging
 
 from perdure.engine.core import Engine
@@ -21,10 +22,12 @@ from perdure.engine.snapshot import Snapshot
 from perdure.engine.turn import deliver, first_turn, turn
 from perdure.engine.turn.changes import Changes
 from perdure.engine.turn.run_state import RunState
-from perdure.errors import StepNotFound, Unavailable
+from perdure.errors import StepNotFound, Unavailable, WorkflowConflict
+from perdure.model.keys import FORK_PREFIX
 from perdure.model.messages import Wake
 from perdure.model.order_log import CANCEL
 from perdure.model.records import FINISHED, State
+from perdure.model.side_records import ForkKey
 from perdure.replay.endings import Blocked, Failed
 
 _STOPPED = FINISHED | {State.BLOCKED}
@@ -45,16 +48,23 @@ def restart(engine: Engine, id: str, from_step: int | str | None, start_async: b
     _get_going(engine, id, start_async)
 
 
-def fork(engine: Engine, id: str, from_step: int | str | None, start_async: bool) -> str:
+def fork(
+    engine: Engine, id: str, from_step: int | str | None, start_async: bool, key: str | None = None
+) -> str:
     def attempt() -> str:
-        journal = apply.preview_rewind(
-            engine, apply.require_stopped(engine.workflow(id), "forked", _STOPPED)
-        )
+        original, unused = engine.workflow(id), None
+        if key is not None:
+            unused = ForkKey(original.inbox, FORK_PREFIX + key, "", json.dumps(from_step))
+            if (used := engine.db.get(ForkKey, unused.inbox, unused.slot)) is not None:
+                if used.from_step != unused.from_step:
+                    raise WorkflowConflict(f"The key {key!r} has forked {id!r} from another step.")
+                return used.fork_id
+        journal = apply.preview_rewind(engine, apply.require_stopped(original, "forked", _STOPPED))
         # The events that wait in the original's inbox stay there.
         emptied = journal.workflow._replace(events_sent=0, events_taken=0)
         journal = journal._replace(workflow=emptied)
         _, rewound = _plan_restart(engine, journal, from_step, start_async)
-        return copy_journal(engine, rewound)
+        return copy_journal(engine, rewound, unused)
 
     new_id = engine.retry_on_conflict(f"fork workflow {id}", attempt)
     _get_going(engine, new_id, start_async)

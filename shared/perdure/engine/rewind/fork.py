@@ -8,8 +8,9 @@ from perdure.engine.snapshot import Snapshot
 from perdure.model import references, step_states, workflow_states
 from perdure.model.keys import page_number
 from perdure.model.order_log import PAGE_ENTRIES, LogPage, pack_entries
-from perdure.model.records import DRAFT, Payload, Step, StepKind, Workflow
-from perdure.model.writes import Check, Create, Put
+from perdure.model.records import DRAFT, Payload, State, Step, StepKind, Workflow
+from perdure.model.side_records import ForkKey
+from perdure.model.writes import Check, Create, Put, Write
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
 from perdure.sdk import tracing
@@ -20,8 +21,8 @@ from perdure.store.payloads import INLINE_BYTES, is_pointer
 from perdure.values.tagged import dumps, loads
 
 
-def copy_journal(engine: Engine, journal: Snapshot) -> str:
-    """Nobody sees the new workflow until it is whole. Returns its id."""
+def copy_journal(engine: Engine, journal: Snapshot, key: ForkKey | None = None) -> str:
+    """Nobody sees the new workflow until it is whole, and has used up its `key`. Returns its id."""
     source, old = journal.workflow, journal.run_input
     new = create.new_workflow(engine, source.name, engine.payloads.load(old.args))
     draft = workflow_states.draft_fork(new.workflow._replace(retention=source.retention))
@@ -47,12 +48,19 @@ def copy_journal(engine: Engine, journal: Snapshot) -> str:
     engine.db.attempt(Create(draft), Create(run_input))
     for batch in sizes.transactions(map(Put, copies)):
         engine.db.write(Check(draft, still_draft), *batch)
-    if not engine.db.attempt(Put(workflow_states.publish_fork(draft, source), still_draft)):
+    writes: list[Write] = [Put(workflow_states.publish_fork(draft, source), still_draft)]
+    if key is not None:  # a deletion of the original would miss a row written after it
+        writes += [Create(key._replace(fork_id=draft.id)), Check(source, _undeleted(source))]
+    if not engine.db.attempt(*writes):
         stored = engine.db.get(Workflow, draft.id)
         if stored is None or not stored.visible:
-            raise LostRace("The fork's draft is gone.")
+            raise LostRace("The fork's draft is gone, or its key has been used.")
     new.report(engine)
     return draft.id
+
+
+def _undeleted(workflow: Workflow) -> dict[str, object]:
+    return {"inbox": workflow.inbox, "state": frozenset(State)}
 
 
 def _copy_step(
