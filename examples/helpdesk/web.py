@@ -55,7 +55,8 @@ async def stream_tokens(
     async def events() -> AsyncIterator[str]:
         yield "retry: 500\n\n"
         async for chunk in client.stream(id, after=last_event_id):
-            token = {"step": chunk.step, "attempt": chunk.attempt, "text": chunk.value}
+            text = f" [{chunk.dropped}]" if chunk.dropped else chunk.value
+            token = {"step": chunk.step, "attempt": chunk.attempt, "text": text}
             yield f"id: {chunk.cursor}\ndata: {json.dumps(token)}\n\n"
         # A failed ticket may be resumed, so there the browser goes on reconnecting.
         if (await client.status(id)).state == "completed":

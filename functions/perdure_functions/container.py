@@ -59,7 +59,7 @@ class Container:
                 settle_uploads(self.engine)
         finally:
             self.reporter.flush()
-            tracing.flush(self.reporter)
+            tracing.flush(self.engine.outline.tracer, self.reporter)
 
     @contextmanager
     def selected(self) -> Iterator[None]:

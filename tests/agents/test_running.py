@@ -1,6 +1,7 @@
 """An unchanged agent in a workflow: its steps, its tools, its errors and its approvals."""
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from uuid import UUID, uuid4
@@ -8,7 +9,7 @@ from uuid import UUID, uuid4
 import httpx
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel, Field
 from pydantic_ai import (
@@ -38,6 +39,7 @@ from perdure import (
     current_context,
     current_step,
 )
+from perdure.integrations.opentelemetry import instrument
 from perdure.integrations.pydantic_ai import PerdureDurability
 from tests.agents.conftest import everywhere
 from tests.agents.support import Customer, support_agent
@@ -242,22 +244,24 @@ def test_a_toolset_that_is_chosen_for_each_run(app, llm, ran, client):
     assert ran == {"Ada": 1}
 
 
-def test_a_replay_repeats_no_span(app, llm, client):
+@pytest.mark.parametrize("cold", [True, False])
+def test_the_agents_spans_are_in_the_runs_trace_and_a_replay_repeats_none(app, llm, client):
     spans, tracing = InMemorySpanExporter(), TracerProvider()
-    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    tracing.add_span_processor(BatchSpanProcessor(spans, schedule_delay_millis=3_600_000))
+    instrument(app, tracing)
     traced = Instrumentation(InstrumentationSettings(tracer_provider=tracing))
     agent = Agent(llm.model, name="a", tools=[today], capabilities=[traced, PerdureDurability(app)])
     llm.calls(("today", {}))
     llm.says("Monday.")
 
     assert start(app, client, agent).result() == "Monday."
-    names = [span.name for span in spans.get_finished_spans()]
-    assert sorted(name.split()[0] for name in names) == [
-        "chat",
-        "chat",
-        "execute_tool",
-        "invoke_agent",
-    ]
+    exported = spans.get_finished_spans()
+    tracing.shutdown()
+
+    names = Counter(span.name.split()[0] for span in exported)
+    own = {"start": 1, "a.model": 2, "a.today": 1}
+    assert names == {**own, "invoke_agent": 1, "chat": 2, "execute_tool": 1}
+    assert len({span.context.trace_id for span in exported}) == 1
 
 
 def today() -> str:

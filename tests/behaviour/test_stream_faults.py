@@ -8,7 +8,7 @@ from botocore.exceptions import ClientError, ReadTimeoutError
 
 from perdure import Retry, WorkflowNotFound, current_step
 from tests.behaviour.looking import leftovers, logged
-from tests.behaviour.streaming import said, values
+from tests.behaviour.streaming import read, said, values
 
 # Only a bound on a wait that a fault in the code would make endless.
 PATIENCE = 120
@@ -230,5 +230,55 @@ def test_a_stream_that_cannot_be_written_does_not_cost_the_result(app, runtime, 
 
     runtime.account.interceptors.append(refuse)
 
-    assert runtime.client.start(answer).result() == "paid for"
+    handle = runtime.client.start(answer)
+
+    assert handle.result() == "paid for"
     assert [line["level"] for line in logged(runtime, "stream not saved")] == ["ERROR"]
+    (notice,) = handle.stream()
+    assert (notice.step_name, notice.attempt, notice.value) == ("answer", 1, None)
+    assert "could not be stored" in notice.dropped
+
+
+def test_a_reader_is_told_once_and_in_place_that_a_tail_was_cut(app, runtime):
+    client, is_down, stored = runtime.client, threading.Event(), threading.Event()
+
+    def refuse(call, proceed):
+        if not is_batch(call):
+            return proceed()
+        if is_down.is_set():
+            raise refusal("AccessDeniedException")
+        try:
+            return proceed()
+        finally:
+            stored.set()
+
+    @app.action
+    def answer(head: str, tail: str | None = None) -> None:
+        is_down.clear()
+        stored.clear()
+        current_step().stream(head)
+        if tail is not None:
+            assert stored.wait(PATIENCE)
+            is_down.set()
+            current_step().stream(tail)
+
+    @app.workflow
+    async def chat(ctx):
+        await ctx.run(answer, "a", "lost")
+        await ctx.run(answer, "b")
+        await ctx.sleep(60)
+        await ctx.run(answer, "c", "lost")
+
+    runtime.account.interceptors.append(refuse)
+    handle = client.start(chat)
+    runtime.run_until_idle()
+
+    so_far = [(0, 1, "a"), (0, 1, None), (1, 1, "b")]
+    chunks = read(client, handle.id)
+    assert said(client, handle.id) == so_far
+    assert [said(client, handle.id, each.cursor) for each in chunks] == [so_far[1:], so_far[2:], []]
+
+    rest = list(handle.stream(after=chunks[-1].cursor))
+    assert [(each.step, each.value) for each in rest] == [(3, "c"), (3, None)]
+    assert "earlier" not in rest[-1].dropped
+    assert "earlier steps or attempts" in read(client, handle.id)[-1].dropped

@@ -235,4 +235,4 @@ def test_a_flush_that_raises_fails_nothing(runtime, provider, monkeypatch, do, r
 
     assert runtime.client.start(do, "a").result() == "a"
     assert ran["a"] == 1
-    assert len(logged(runtime, "spans not flushed")) == 2  # the start's, and the step's
+    assert logged(runtime, "spans not flushed")

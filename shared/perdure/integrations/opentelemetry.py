@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opentelemetry import trace
-from opentelemetry.context import Context
+from opentelemetry.context import Context, attach, get_current
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from perdure.errors import DefinitionError
@@ -41,6 +41,19 @@ def propagate() -> None:
     tracing.take_spans_from(_traceparent)
 
 
+def join_trace(traceparent: str | None) -> None:
+    """For an adapter whose library opens spans in workflow code, and skips them in a replay.
+
+    They go into the run's trace. This lasts as long as the task, which has its own context.
+    """
+    if traceparent is not None and _traceparent() is None:
+        attach(_under(traceparent, get_current()))
+
+
+def _under(traceparent: str | None, context: Context) -> Context:
+    return _W3C.extract({} if traceparent is None else {"traceparent": traceparent}, context)
+
+
 def _traceparent(context: Context | None = None) -> str | None:
     headers: dict[str, str] = {}
     _W3C.inject(headers, context)
@@ -56,14 +69,13 @@ class _Tracer:
 
     @contextmanager
     def __call__(self, step: CurrentStep) -> Iterator[None]:
-        headers = {} if step.traceparent is None else {"traceparent": step.traceparent}
         attributes: dict[str, str | int] = {
             **_ids(step.workflow, step.workflow_id),
             "perdure.step": step.number,
             "perdure.step_name": step.name,
             "perdure.attempt": step.attempt,
         }
-        parent = _W3C.extract(headers, Context())
+        parent = _under(step.traceparent, Context())
         span = self._tracer.start_span(step.name, parent, trace.SpanKind.CONSUMER, attributes)
         try:
             with trace.use_span(span, record_exception=False, set_status_on_exception=False):
@@ -74,13 +86,11 @@ class _Tracer:
             raise
         finally:
             span.end()
-            tracing.flush_later(self)
 
     def start_trace(self, workflow: str, id: str) -> str | None:
         kind, attributes = trace.SpanKind.PRODUCER, _ids(workflow, id)
         span = self._tracer.start_span(f"start {workflow}", Context(), kind, attributes)
         span.end()
-        tracing.flush_later(self)
         return _traceparent(trace.set_span_in_context(span, Context()))
 
     def flush(self) -> None:

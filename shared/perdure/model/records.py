@@ -117,6 +117,8 @@ class Workflow(NamedTuple):
     unwanted: Payload | None = None  # the numbers of the children withdrawn as it failed
     custom_status: Payload | None = None
     custom_digest: bytes | None = None  # tells whether it has changed, with no read of S3
+    stream_cuts: int = 0  # attempts whose last chunks could not be stored
+    stream_cut: str | None = None  # the latest of them, as a `StreamCut`
     unpublished: bool = False  # its worker has yet to publish the finish, which has no outbox row
     inline_only: bool = False  # S3 has no object of it that only a listing would find
     retention: Millis | None = None

@@ -4,10 +4,12 @@ They are keyed by the workflow's inbox, so they outlast rewinds and `continue_as
 deleted with its events. No turn reads them.
 """
 
+import json
 from typing import NamedTuple
 
 from perdure.model.clock import Millis
-from perdure.model.records import Payload
+from perdure.model.records import Payload, Workflow
+from perdure.model.writes import Update, key
 
 
 class StreamBatch(NamedTuple):
@@ -24,6 +26,27 @@ class StreamBatch(NamedTuple):
     attempt: int
     values: Payload  # a list
     dropped: str | None = None
+
+
+class StreamCut(NamedTuple):
+    """An attempt's last chunks are missing. They belonged before the batch `number`.
+
+    It is kept on the workflow's row, since the stream's own table may be what refused them.
+    """
+
+    number: int
+    step: int
+    step_name: str
+    attempt: int
+
+    @classmethod
+    def latest(cls, workflow: Workflow) -> "StreamCut | None":
+        return None if workflow.stream_cut is None else cls(*json.loads(workflow.stream_cut))
+
+    def record(self, workflow_id: str, run: str) -> Update:
+        text = json.dumps(self, ensure_ascii=False)
+        row = key(Workflow, workflow_id)
+        return Update(row, {"stream_cut": text}, {"stream_cuts": 1}, {"run": run})
 
 
 class StreamAttempt(NamedTuple):

@@ -77,6 +77,11 @@ class Context:
         return self._issuer.replaying
 
     @property
+    def traceparent(self) -> str | None:
+        """The span that a traced run is under. For telemetry: a fork has another."""
+        return self._runner.traceparent
+
+    @property
     def random(self) -> random.Random:
         """A generator that gives the same numbers on every replay. Not for secrets."""
         return self._issuer.sources.stream.random

@@ -51,6 +51,7 @@ class Runner:
         log: Callable[..., None],
     ) -> None:
         self.workflow_id = workflow.id
+        self.traceparent = workflow.traceparent
         self.workflow_name = workflow.name
         self.definition = app.find(workflow.name)
         self.blame = Blame()

@@ -5,11 +5,13 @@ Synth writes the outline into the bundle, for the functions that seldom run the 
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 from perdure.errors import DefinitionError, Unavailable
 from perdure.model.policies import Pool
 from perdure.sdk.app import App, load_app
+from perdure.sdk.tracing import Tracer
 from perdure.sdk.views import FunctionInfo
 
 # At the top of the bundle.
@@ -28,6 +30,13 @@ class Outline:
     @classmethod
     def of(cls, app: App, reference: str) -> Outline:
         return cls(reference, app.pools, list(app.steps), functions_of(app))
+
+    @property
+    def tracer(self) -> Tracer | None:
+        """The app's, once it has been imported. Until then there can be no spans."""
+        module, _, name = self.reference.partition(":")
+        app = getattr(sys.modules.get(module), name, None)
+        return app.tracer if isinstance(app, App) else None
 
     def check_pool(self, name: str) -> str:
         return App(self.pools.values()).check_pool(name)

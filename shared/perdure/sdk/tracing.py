@@ -7,7 +7,6 @@ finds it on the `CurrentStep`. Only an app that has a `Tracer` stores any.
 from __future__ import annotations
 
 import logging
-import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -25,10 +24,8 @@ class Tracer(Protocol):
         """Export the spans that have ended."""
 
 
-# These are for the whole process, since a client or a function may have no app at hand.
+# For the whole process, since a client may start a workflow by name, with no app at hand.
 _current_span: Callable[[], str | None] | None = None
-_unflushed: set[Tracer] = set()
-_lock = threading.Lock()
 
 
 def take_spans_from(current_span: Callable[[], str | None]) -> None:
@@ -50,18 +47,10 @@ def joined(tracer: Tracer | None, new: Workflow, starter: str | None = None) -> 
     return new._replace(traceparent=starter or tracer.start_trace(new.name, new.id))
 
 
-def flush_later(tracer: Tracer) -> None:
-    with _lock:
-        _unflushed.add(tracer)
-
-
-def flush(telemetry: Telemetry) -> None:
+def flush(tracer: Tracer | None, telemetry: Telemetry) -> None:
     """The invocation is over, and Lambda may freeze it. Its work stands, whatever happens here."""
-    with _lock:
-        tracers = list(_unflushed)
-        _unflushed.clear()
-    for tracer in tracers:
-        try:
+    try:
+        if tracer is not None:
             tracer.flush()
-        except Exception as error:
-            telemetry.log(logging.WARNING, "spans not flushed", error_type=type(error).__name__)
+    except Exception as error:
+        telemetry.log(logging.WARNING, "spans not flushed", error_type=type(error).__name__)

@@ -92,6 +92,7 @@ class StreamBuffer:
         self._stop()
         if self._thread is None:
             return
+        is_cut = False
         try:
             if self._failure is not None:
                 raise self._failure
@@ -100,8 +101,11 @@ class StreamBuffer:
             self._logger.warning("stale chunks dropped")
         except Exception as error:  # whatever it is, the outcome must still be recorded
             self._logger.error("stream not saved", reason=str(error))
+            is_cut = True
         try:
             with patience(BRIEF):
+                if is_cut:
+                    self._log.record_cut()
                 self._log.close()
         except Exception as error:  # the sweeper finds its row
             self._logger.warning("stream not closed", reason=str(error))

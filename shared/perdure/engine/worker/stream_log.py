@@ -8,18 +8,20 @@ would also pay for the step's whole row.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import TypeAlias
 
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import streams
+from perdure.errors import Unavailable
 from perdure.model.clock import HOUR
 from perdure.model.keys import ATTEMPT_PREFIX, ONLY_SLOT, STREAM_SCOPE, batch_slot
 from perdure.model.records import Payload, Step, Workflow
 from perdure.model.step_states import claim_fence
-from perdure.model.stream_rows import OpenStream, StreamAttempt, StreamBatch
+from perdure.model.stream_rows import OpenStream, StreamAttempt, StreamBatch, StreamCut
 from perdure.model.writes import Create, Put
-from perdure.store.calling import LostRace
+from perdure.store.calling import LostRace, PermanentAwsError
 
 # Gives a batch's `values` and `dropped`.
 Content: TypeAlias = Callable[[], tuple[Payload, str | None]]
@@ -41,6 +43,16 @@ class StreamLog:
         """`content` is asked before each try, but not while an earlier one may have been stored."""
         what = f"append to the stream of workflow {self._step.workflow_id}"
         self._engine.retry_on_conflict(what, lambda: self._append(content))
+
+    def record_cut(self) -> None:
+        """Tell readers that the rest of this attempt's output will not come."""
+        engine, step = self._engine, self._step
+        number = 0 if self._in_doubt is None else self._in_doubt.number
+        if self._opened is not None:
+            with contextlib.suppress(Unavailable, PermanentAwsError):  # the notice comes early
+                number = streams.length(engine, self._opened.inbox)
+        cut = StreamCut(number, step.number, step.name, self._attempt or step.attempts)
+        engine.db.attempt(cut.record(step.workflow_id, step.run))
 
     def close(self) -> None:
         # A write that got no answer may yet land, so the sweeper has to look later.

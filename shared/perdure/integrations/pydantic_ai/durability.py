@@ -27,6 +27,7 @@ from pydantic_ai.durable_exec import (
 from pydantic_ai.models import Model
 
 from perdure import App, DefinitionError, Retry, current_context
+from perdure.integrations.opentelemetry import join_trace
 from perdure.integrations.pydantic_ai.approvals import EventWaiter
 from perdure.integrations.pydantic_ai.backend import (
     Backend,
@@ -163,7 +164,7 @@ class _Repeatable(AbstractCapability[Any]):
     """Makes a run, with the hooks of all its other capabilities, fit to be workflow code.
 
     Messages get the same times on each replay, plain `def` instructions and validators run without
-    a thread, and a replay repeats no span.
+    a thread, and its spans are in the run's trace, with none repeated by a replay.
     """
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -174,6 +175,7 @@ class _Repeatable(AbstractCapability[Any]):
     ) -> AgentRunResult[Any]:
         if (code := current_context()) is None:
             return await handler()
+        join_trace(code.traceparent)
         with (
             override_now_utc(code.now),
             disable_threads(),
