@@ -60,10 +60,16 @@ def _typed(route: Route, query: dict[str, str]) -> dict[str, Any]:
     """pydantic reads booleans from text, but the operations' whole numbers are strict."""
     fields = route.operation.request.model_fields
     numeric = {name for name, field in fields.items() if field.annotation is int}
-    return {
-        name: int(text) if name in numeric and re.fullmatch(r"-?[0-9]{1,18}", text) else text
-        for name, text in query.items()
-    }
+    typed: dict[str, Any] = {}
+    for name, text in query.items():
+        if name == "tags" and name in fields:
+            raise InvalidRequest("In a query, write each tag as tags[key]=value.")
+        if "tags" in fields and (tag := re.fullmatch(r"tags\[(.*)\]", name, re.DOTALL)):
+            typed.setdefault("tags", {})[tag[1]] = text
+        else:
+            is_number = name in numeric and re.fullmatch(r"-?[0-9]{1,18}", text)
+            typed[name] = int(text) if is_number else text
+    return typed
 
 
 def _body(request: APIGatewayProxyEventV2) -> dict[str, Any]:

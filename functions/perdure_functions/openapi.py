@@ -138,7 +138,9 @@ def _operation(route: Route, request: Schema, result: Schema) -> Schema:
 
 def _parameter(name: str, place: str, schema: Schema, required: bool = False) -> Schema:
     """Outside a body there is no null: a parameter is left out instead."""
-    return {"name": name, "in": place, "required": required, "schema": _not_null(schema)}
+    schema = _not_null(schema)
+    style = {"style": "deepObject", "explode": True} if schema.get("type") == "object" else {}
+    return {"name": name, "in": place, "required": required, "schema": schema, **style}
 
 
 def _not_null(schema: Schema) -> Schema:

@@ -92,6 +92,7 @@ ROUTES = (
         alias="send_event_by_id",
     ),
     Route("POST", "/bulk/start", "start_many", _CREATED, _RUN_ID, without=("bound",)),
+    Route("POST", "/bulk/status", "status_many"),
     Route("POST", "/bulk/resume", "resume_all"),
     Route("POST", "/bulk/cancel", "cancel_all"),
     Route("POST", "/bulk/cleanup", "cleanup_all"),

@@ -35,7 +35,7 @@ from perdure_cdk.roles import Roles, allow
 from perdure_cdk.secrets import Secret, Secrets
 from perdure_cdk.sources import ON_EVENT_MODULE
 from perdure_cdk.storage import Storage
-from perdure_cdk.targets import Targets, Text, check_arguments
+from perdure_cdk.targets import Targets, Text, check_arguments, tag_templates
 
 # SQS allows 80 characters, and the longest pool's dead-letter queue takes 41 with its hyphen.
 _MAX_NAME = 39
@@ -230,14 +230,19 @@ class Perdure(Construct):
         workflow: str | Callable[..., object],
         args: Mapping[str, object] | None = None,
         id: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
     ) -> None:
         """Start `workflow` for each of the rule's events, once however often it is delivered.
 
-        In `args` and `id`, "$.detail.user" or an `EventField` stands for that part of the event.
+        In `args`, `id` and the values of `tags`, "$.detail.user" or an `EventField` stands for
+        that part of the event.
         """
         name = name_of(workflow)
         check_arguments(self._manifest, name, args or {})
         options = {"id": Text(id or self._once_per_event(rule, name)), "start_async": True}
+        if tags is not None:
+            options["tags"] = tag_templates(tags)
         request = {"op": "start", "workflow": name, "args": args or {}, "options": options}
         self._targets.add(rule, request)
 

@@ -15,7 +15,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from perdure.errors import DefinitionError
+from perdure.errors import DefinitionError, InvalidRequest
+from perdure.model.tags import check_tags
 from perdure_cdk.manifest import Manifest
 
 _MAX_TEMPLATE = 8192
@@ -84,6 +85,13 @@ def check_arguments(manifest: Manifest, name: str, args: Mapping[str, object]) -
         raise DefinitionError(f"{name} has no argument {unknown[0]!r}. {takes}")
     if missing := [key for key in parameters.required if key not in args]:
         raise DefinitionError(f"{name} needs the argument {missing[0]!r}. {takes}")
+
+
+def tag_templates(tags: Mapping[str, str]) -> dict[str, Text]:
+    try:
+        return {key: Text(value) for key, value in check_tags(tags).items()}
+    except InvalidRequest as error:
+        raise DefinitionError(str(error)) from None
 
 
 def _compile(value: object) -> dict[str, Any]:

@@ -25,6 +25,7 @@ def wire(scope, shop):
         "order",
         args={"note": "$.detail.note", "quantity": "$.detail.lines[0].count", "tags": ["<web>"]},
         id=f"order-{number}",
+        tags={"order": "$.detail.number", "channel": "web"},
     )
     shop.send_on(on(scope, "Paid"), f"order-{number}", "paid", "$.detail.payment")
     returned = on(scope, "Returned")

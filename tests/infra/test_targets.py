@@ -52,6 +52,7 @@ def test_events_start_and_feed_a_workflow_and_their_text_stays_text(runtime, pub
         "tags": ["<web>"],
         "paid": {"cents": 995},
     }
+    assert runtime.client.status("order-81").tags == {"order": "81", "channel": "web"}
 
 
 def test_a_redelivered_event_starts_nothing_twice_and_each_target_starts_its_own(runtime, publish):
@@ -129,6 +130,7 @@ def test_failed_deliveries_and_failed_requests_both_reach_a_watched_queue(synthe
         (lambda p, r: p.start_on(r, "order", {"note": "$.detail[*]"}), "not a path to one field"),
         (lambda p, r: p.start_on(r, "order", {"note": object()}), "cannot be sent as JSON"),
         (lambda p, r: p.start_on(r, "order", {"note": "x" * 9000}), "EventBridge allows 8,192"),
+        (lambda p, r: p.start_on(r, "order", {"note": ""}, tags={"n": 1}), "must be a string"),
         (lambda p, r: p.send_on(r, "order-1"), "either id and name, or event_id alone"),
         (lambda p, r: p.send_on(r, "order-1", "paid", event_id="$.id"), "either id and name"),
     ],

@@ -128,6 +128,7 @@ def workflow(status: Status, full: bool = False) -> None:
             ("ID", status.id),
             ("Workflow", status.name),
             ("State", state(status.state)),
+            ("Tags", wording.tags(status.tags) or None),
             ("Waits for", None if status.in_progress else status.waiting_for),
             ("Custom status", _optional(status.custom_status, limit)),
             ("Error", _blamed(failure) if failure else None),

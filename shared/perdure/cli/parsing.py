@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure.cli import files, wording
 from perdure.errors import InvalidRequest, InvalidValue
+from perdure.model.tags import check_tags
 from perdure.values.tagged import MAX_INBOUND_BYTES, loads
 
 _ARGUMENT = re.compile(r"(\w+)(:=|=|@)(.*)", re.DOTALL)
@@ -52,6 +53,23 @@ def arguments(words: list[str]) -> dict[str, Any]:
                 "name:=JSON, name@text-file or @json-file."
             )
     return {"args": positional, "kwargs": named} if positional else {"args": named}
+
+
+def tags(words: list[str] | None) -> dict[str, str] | None:
+    """Each word is key=value, or a JSON object for a key that holds "="."""
+    found: dict[str, str] = {}
+    for word in words or ():
+        key, is_pair, text = word.partition("=")
+        if word.startswith("{"):
+            given = check_tags(_json(word, "--tag"))
+        elif is_pair:
+            given = {key: text}
+        else:
+            raise InvalidRequest(f"--tag takes key=value, as in customer=acme; not {word!r:.80}.")
+        if repeated := given.keys() & found.keys():
+            raise InvalidRequest(f"--tag has {min(repeated)!r:.80} twice. A key has one value.")
+        found |= given
+    return check_tags(found) if words else None
 
 
 def seconds(text: str | None, option: str) -> float | None:

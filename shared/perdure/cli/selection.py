@@ -32,6 +32,7 @@ Name = Annotated[str | None, _option("Only runs of this workflow.", metavar="WOR
 InState = Annotated[
     State | None, _option("Only those in this state.", metavar="NAME", case_sensitive=False)
 ]
+Tag = Annotated[list[str] | None, _option("Only those with this tag.", metavar="KEY=VALUE")]
 Before = Annotated[
     str | None, _option("Only those created before a time (UTC), or an age: 7d.", metavar="TIME")
 ]
@@ -47,6 +48,7 @@ class Selection:
     all: bool
     name: str | None
     state: State | None
+    tags: dict[str, str] | None
     before: str | None
     yes: bool
     dry_run: bool
@@ -54,8 +56,8 @@ class Selection:
     def __post_init__(self) -> None:
         if self.all == (self.id is not None):
             raise InvalidRequest("Give either a workflow's id, or --all for all that match.")
-        if not self.all and (self.name, self.state, self.before) != (None, None, None):
-            raise InvalidRequest("--name, --state and --before go with --all, not with an id.")
+        if not self.all and (self.name, self.state, self.tags, self.before) != (None,) * 4:
+            raise InvalidRequest("--name, --state, --tag and --before go with --all, not an id.")
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,12 @@ class Sweep:
 def apply(target: Target, chosen: Selection, sweep: Sweep) -> None:
     before = None if chosen.before is None else parsing.time(chosen.before, "--before", or_age=True)
     named = "" if chosen.name is None else f" named {chosen.name}"
+    tagged = "" if chosen.tags is None else f" tagged {wording.tags(chosen.tags)}"
     dated = "" if before is None else f" created before {wording.moment(before)}"
 
     def described(number: int) -> str:
         kind = f"{chosen.state or sweep.usual} workflow".strip()
-        return f"{wording.count(number, kind)}{named}{dated} on {target.label}"
+        return f"{wording.count(number, kind)}{named}{tagged}{dated} on {target.label}"
 
     total = None
     if not chosen.yes and not chosen.dry_run:
@@ -131,6 +134,7 @@ def _run(
             chosen.state,
             before,
             dry_run,
+            tags=chosen.tags,
             progress=lambda so_far: bar.update(task, completed=so_far.matched),
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -58,3 +59,12 @@ def _plain(data: Any) -> Any:
     if isinstance(data, int) and data.bit_length() > _LONGEST_INT_BITS:
         return hex(data)
     return data if isinstance(data, str | int | float | None) else str(data)
+
+
+def tags(pairs: dict[str, str]) -> str:
+    """As --tag takes them. Text that could be misread is quoted."""
+
+    def shown(text: str) -> str:
+        return text if re.fullmatch(r"[\w.:@/+-]+", text) else repr(text)
+
+    return ", ".join(f"{shown(key)}={shown(text)}" for key, text in pairs.items())

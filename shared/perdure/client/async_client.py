@@ -173,6 +173,7 @@ class AsyncClient(AsyncStarter):
     call = _awaited(Client.call)
     begin = _awaited(Client.begin)
     status = _awaited(Client.status)
+    status_many = _awaited(Client.status_many)
     read_stream = _awaited(Client.read_stream)
     list_workflows = _awaited(Client.list_workflows)
     list_steps = _awaited(Client.list_steps)

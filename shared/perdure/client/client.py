@@ -16,6 +16,7 @@ from perdure.errors import InvalidRequest, WorkflowNotFound
 from perdure.model.clock import Duration
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import FINISHED, State
+from perdure.model.tags import Tags
 from perdure.replay import archive
 from perdure.sdk import wire
 from perdure.sdk.app import App, Definition, Function, name_of
@@ -46,6 +47,7 @@ Target: TypeAlias = Function | str
 Progress: TypeAlias = Callable[[BulkResult], object]
 
 _REFUSALS_KEPT = 100
+IDS_IN_A_REQUEST = 100
 
 
 class Client(Starter):
@@ -107,6 +109,13 @@ class Client(Starter):
     def status(self, id: str) -> Status:
         return parse(Status, self.call("status", id=id))
 
+    def status_many(self, ids: Iterable[str]) -> dict[str, Status]:
+        """Each workflow as a listing shows it, by id. An unknown id is left out."""
+        listed, size = wire.ids(ids), IDS_IN_A_REQUEST
+        parts = (listed[at : at + size] for at in range(0, len(listed), size))
+        replies = (parse(list[Status], self.call("status_many", ids=part)) for part in parts)
+        return {status.id: status for reply in replies for status in reply}
+
     def stream(
         self, id: str, after: str | None = None, *, timeout: Duration | None = None
     ) -> Generator[Chunk, None, None]:
@@ -126,8 +135,10 @@ class Client(Starter):
         order: Order = "asc",
         limit: int | None = None,
         cursor: str | None = None,
+        *,
+        tags: Tags | None = None,
     ) -> Page[Status]:
-        filters = {"name": name and name_of(name), "state": state}
+        filters = wire.filters(name, state, tags)
         page = self.call("list_workflows", **filters, order=order, limit=limit, cursor=cursor)
         return parse(Page[Status], page)
 
@@ -228,10 +239,12 @@ class Client(Starter):
         dry_run: bool = False,
         *,
         force: bool = False,
+        tags: Tags | None = None,
         progress: Progress | None = None,
     ) -> BulkResult:
         """`before` is compared with creation. `progress` gets the totals after each slice."""
-        return self._all("resume_all", name, state, before, progress, dry_run=dry_run, force=force)
+        filters = wire.filters(name, state, tags)
+        return self._all("resume_all", filters, before, progress, dry_run=dry_run, force=force)
 
     def cancel_all(
         self,
@@ -241,10 +254,12 @@ class Client(Starter):
         dry_run: bool = False,
         *,
         graceful: bool = False,
+        tags: Tags | None = None,
         progress: Progress | None = None,
     ) -> BulkResult:
         how = {"dry_run": dry_run, "graceful": graceful}
-        return self._all("cancel_all", name, state, before, progress, **how)
+        filters = wire.filters(name, state, tags)
+        return self._all("cancel_all", filters, before, progress, **how)
 
     def cleanup_all(
         self,
@@ -254,9 +269,11 @@ class Client(Starter):
         dry_run: bool = False,
         *,
         force: bool = False,
+        tags: Tags | None = None,
         progress: Progress | None = None,
     ) -> BulkResult:
-        return self._all("cleanup_all", name, state, before, progress, dry_run=dry_run, force=force)
+        filters = wire.filters(name, state, tags)
+        return self._all("cleanup_all", filters, before, progress, dry_run=dry_run, force=force)
 
     def configure(
         self,
@@ -312,21 +329,15 @@ class Client(Starter):
     def _all(
         self,
         op: str,
-        name: Target | None,
-        state: str | None,
+        filters: dict[str, Any],
         before: datetime | None,
         progress: Progress | None,
         **how: bool,
     ) -> BulkResult:
-        filters = {
-            "name": name and name_of(name),
-            "before": before and wire.moment(before, "before"),
-        }
+        filters = {**filters, "before": before and wire.moment(before, "before")}
         total = BulkResult()
         while True:
-            part = parse(
-                BulkResult, self.call(op, **filters, **how, state=state, cursor=total.cursor)
-            )
+            part = parse(BulkResult, self.call(op, **filters, **how, cursor=total.cursor))
             total = BulkResult(
                 total.matched + part.matched,
                 dict(Counter(total.counts) + Counter(part.counts)),

@@ -34,7 +34,7 @@ class Starter:
     @takes(Options)
     def options(self, **options: Any) -> Starter:
         """A starter with these options, on top of this one's."""
-        return Starter(self._client, {**self._options, **wire.start_options(options)})
+        return Starter(self._client, wire.on_top(self._options, options))
 
     @overload
     def start(

@@ -31,6 +31,7 @@ RETIRED_SCOPE = "retired#"
 UPLOAD_SCOPE = "spill#"
 STREAM_SCOPE = "stream#"
 LIMITER_SCOPE = "gate#"
+TAG_SCOPE = "tag#"
 ONLY_SLOT = "-"  # of a row that has its scope to itself
 WAITER_PREFIX = "line#"  # of the `slot` of each step in a limiter's wait queue
 

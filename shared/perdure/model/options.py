@@ -1,15 +1,16 @@
 """The options of a start, declared once: for Python's callers, the invoke function and HTTP."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from typing import Annotated, Any, ClassVar, Concatenate, Literal, ParamSpec, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, GetPydanticSchema
 
 from perdure.model.clock import Duration, parse_time
 from perdure.model.policies import Retry
+from perdure.model.tags import check_tags
 from perdure.model.traceparent import check_traceparent
 
 P = ParamSpec("P")
@@ -36,6 +37,8 @@ class RetryPolicy:
 
 
 _Function = Annotated[Callable[..., Any] | str, _sent_as(str)]
+_Outcome = Annotated[str, _sent_as(Literal["completed", "failed", "canceled"])]
+_Tags = Annotated[Mapping[str, str], _sent_as(dict[str, str]), AfterValidator(check_tags)]
 _Seconds = Annotated[Duration, _sent_as(float)]
 _Time = Annotated[datetime, _sent_as(str), AfterValidator(lambda text: parse_time(text, "It"))]
 _Retry = Annotated[Retry, _sent_as(RetryPolicy), AfterValidator(lambda it: Retry(**vars(it)))]
@@ -48,7 +51,9 @@ class Options(BaseModel):
 
     id: str | None = None
     on_complete: _Function | None = None
+    on_complete_states: Sequence[_Outcome] | None = None
     context: Any = None
+    tags: _Tags | None = None
     start_async: bool = False
     create_only: bool = False
     run_after: _Seconds | None = None

@@ -143,6 +143,9 @@ class RunInput(NamedTuple):
     seeds: str  # JSON pairs: after this many calls, randomness starts from this seed
     context: Payload | None = None
     on_complete: str | None = None
+    on_complete_states: str | None = None  # joined by commas; unset for every outcome
+    tags: str | None = None  # a JSON object
+    tag_shard: int = 0
     retry: str | None = None
     pool: str | None = None
     limit_key: str | None = None

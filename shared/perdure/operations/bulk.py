@@ -16,10 +16,11 @@ from perdure.engine.recovery.resume import resume
 from perdure.errors import InvalidRequest, PerdureError, WorkflowNotFound
 from perdure.model.choices import Choices
 from perdure.model.clock import instant, parse_time
-from perdure.model.keys import birth_key
-from perdure.model.records import FINISHED, State, Workflow
-from perdure.operations.inspection import matching
-from perdure.operations.parameters import Name, cursor_at, position_of
+from perdure.model.keys import INPUT_NUMBER, birth_key
+from perdure.model.records import FINISHED, RunInput, State, Workflow
+from perdure.model.tags import Tags, has_tags
+from perdure.operations.parameters import Name, TagFilter, cursor_at, position_of
+from perdure.operations.selecting import Filters, Matches
 from perdure.sdk.views import BulkResult, Refusal
 
 _SLICE = 100
@@ -31,7 +32,7 @@ class _Job:
     allowed: Collection[State]
     usual: Collection[State]
     act: Callable[[Workflow], object]
-    # Such a child is taken by itself only when it is asked for by name.
+    # Such a child is taken by itself only when it is asked for by name, or by a tag of its own.
     follows_parent: Callable[[Workflow], bool] = lambda row: row.parent_id is not None
 
 
@@ -43,6 +44,7 @@ def resume_all(
     dry_run: bool = False,
     force: bool = False,
     cursor: str | None = None,
+    tags: TagFilter | None = None,
 ) -> BulkResult:
     """Resume the failed workflows that match, or with `state` the canceled ones."""
     job = _Job(
@@ -51,7 +53,7 @@ def resume_all(
         usual=[State.FAILED],
         act=lambda row: resume(engine, row.id, Choices(force), dry_run),
     )
-    return _run(engine, job, name, state, before, cursor)
+    return _run(engine, job, name, state, tags, before, cursor)
 
 
 def cancel_all(
@@ -62,6 +64,7 @@ def cancel_all(
     dry_run: bool = False,
     graceful: bool = False,
     cursor: str | None = None,
+    tags: TagFilter | None = None,
 ) -> BulkResult:
     """Cancel the unfinished workflows that match."""
 
@@ -80,7 +83,7 @@ def cancel_all(
 
     unfinished = [each for each in State if each not in FINISHED]
     job = _Job("canceled", unfinished, unfinished, act, follows_parent)
-    return _run(engine, job, name, state, before, cursor)
+    return _run(engine, job, name, state, tags, before, cursor)
 
 
 def cleanup_all(
@@ -91,6 +94,7 @@ def cleanup_all(
     dry_run: bool = False,
     force: bool = False,
     cursor: str | None = None,
+    tags: TagFilter | None = None,
 ) -> BulkResult:
     """Delete the finished workflows that match, and with `force` the unfinished ones too."""
 
@@ -99,7 +103,7 @@ def cleanup_all(
             raise WorkflowNotFound(f"Workflow {row.id!r} is gone, or is running again.")
 
     states = [each for each in State if force or each in FINISHED]
-    return _run(engine, _Job("deleted", states, states, act), name, state, before, cursor)
+    return _run(engine, _Job("deleted", states, states, act), name, state, tags, before, cursor)
 
 
 def _run(
@@ -107,6 +111,7 @@ def _run(
     job: _Job,
     name: str | None,
     state: State | None,
+    tags: Tags | None,
     before: str | None,
     cursor: str | None,
 ) -> BulkResult:
@@ -115,17 +120,22 @@ def _run(
             f"Workflows that are {state} cannot be {job.done} this way. "
             f"The state must be one of: {', '.join(job.allowed)}."
         )
-    listing = (job.done, name, state, before)
+    if tags is not None and not tags:
+        raise InvalidRequest(
+            "tags is empty, so every workflow would match. If you mean that, omit it."
+        )
+    listing = (job.done, name, state, before, *(tags or {}).items())
     end = None if before is None else birth_key(instant(parse_time(before, "before"), "before"))
     states = job.usual if state is None else [state]
     counts: Counter[str] = Counter()
     refused = []
-    rows = matching(engine, name, states, position_of(cursor, *listing), "asc", _SLICE)
+    after = position_of(cursor, *listing)
+    rows = Matches(engine, Filters(name, states, tags), after, "asc", _SLICE)
     cursor = None
     for seen, row in enumerate(rows, 1):
         if end is not None and row.birth >= end:
             break
-        if name is not None or not job.follows_parent(row):
+        if name is not None or not job.follows_parent(row) or _matches_alone(engine, row, tags):
             try:
                 job.act(row)
                 counts[job.done] += 1
@@ -135,4 +145,14 @@ def _run(
         if seen == _SLICE or not engine.has_time():
             cursor = cursor_at(row.birth, *listing)
             break
+    if rows.stopped_at is not None and (end is None or rows.stopped_at < end):
+        cursor = cursor_at(rows.stopped_at, *listing)
     return BulkResult(counts.total(), dict(counts), refused, cursor)
+
+
+def _matches_alone(engine: Engine, child: Workflow, tags: Tags | None) -> bool:
+    """Whether the child has tags that its parent lacks, so that the parent will not be taken."""
+    if tags is None:
+        return False
+    parent = engine.db.get(RunInput, child.parent_run, INPUT_NUMBER)
+    return parent is not None and not has_tags(parent, tags)

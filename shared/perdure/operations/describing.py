@@ -25,6 +25,7 @@ from perdure.model.records import (
     StepState,
     Workflow,
 )
+from perdure.model.tags import tags_of
 from perdure.sdk.views import CompletionFailure, Status, StepInfo, WaitReason
 from perdure.store.calling import PayloadMissing, PermanentAwsError, StaleRead
 from perdure.values import failures
@@ -135,6 +136,7 @@ class Describer:
             forked_from=loads(run_input.lineage)[1][0] if run_input.lineage else None,
             on_complete_for=workflow.hook_of,
             completion_failures=[] if open_steps is None else self._hooks(workflow, run_input),
+            tags=tags_of(run_input),
         )
 
     def step(self, workflow: Workflow, step: Step) -> StepInfo:

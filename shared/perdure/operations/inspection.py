@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
 
 from perdure.engine.core import Engine
 from perdure.engine.rewind import apply
 from perdure.engine.worker import limits
+from perdure.errors import ValueTooLarge
 from perdure.model import topology
 from perdure.model.clock import SECOND, span, to_datetime
 from perdure.model.keys import INPUT_NUMBER, REWIND_PREFIX, all_with
@@ -16,7 +19,16 @@ from perdure.model.records import RunInput, State, Step, Workflow
 from perdure.model.records import StepState as Stored
 from perdure.model.side_records import RewindRecord
 from perdure.operations.describing import Describer, moment, read_and_describe
-from perdure.operations.parameters import DEFAULT_PAGE, Limit, Name, Order, cursor_at, position_of
+from perdure.operations.parameters import (
+    DEFAULT_PAGE,
+    Limit,
+    Name,
+    Order,
+    TagFilter,
+    cursor_at,
+    position_of,
+)
+from perdure.operations.selecting import Filters, Matches, with_inputs
 from perdure.replay import archive
 from perdure.sdk.outline import functions_of
 from perdure.sdk.views import (
@@ -30,7 +42,6 @@ from perdure.sdk.views import (
     StepInfo,
 )
 from perdure.store.calling import StaleRead
-from perdure.store.database import batches
 from perdure.store.shards import HOOK_TROUBLE
 from perdure.values import failures
 from perdure.values.tagged import loads, split_notes
@@ -39,6 +50,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 MAX_IN_PROGRESS = 1000
+MAX_STATUSES = 100
 # A page ends early once its values add up to this much.
 _PAGE_BYTES = 48 * 2**20
 _OPEN = {"state": {Stored.PENDING, Stored.RUNNING}, "withdrawn": None}
@@ -61,6 +73,26 @@ def status(engine: Engine, id: Name) -> Status:
     return read_and_describe(engine, f"read workflow {id}", read)
 
 
+def status_many(
+    engine: Engine, ids: Annotated[list[Name], Field(max_length=MAX_STATUSES)]
+) -> list[Status]:
+    """These workflows as a listing shows them, in the order given. Unknown ids are left out."""
+
+    def read(describer: Describer) -> list[Status]:
+        rows = engine.db.get_many(Workflow, [(id,) for id in dict.fromkeys(ids)])
+        statuses: list[Status] = []
+        for row, run_input in with_inputs(engine, [row for row in rows if row.visible]):
+            if describer.loaded >= _PAGE_BYTES:
+                raise ValueTooLarge(
+                    f"The values of the first {len(statuses)} workflows fill a reply of "
+                    f"{_PAGE_BYTES:,} bytes. Ask for fewer ids at a time."
+                )
+            statuses.append(describer.status(row, run_input, None))
+        return statuses
+
+    return read_and_describe(engine, "read workflows", read)
+
+
 def result(engine: Engine, id: Name) -> Outcome:
     """Only a workflow's state and outcome: one read, for polling."""
 
@@ -80,25 +112,30 @@ def list_workflows(
     order: Order = "asc",
     limit: Limit = DEFAULT_PAGE,
     cursor: str | None = None,
+    tags: TagFilter | None = None,
 ) -> Page[Status]:
-    """Workflows in order of creation, without their steps in progress."""
-    listing = ("workflows", name, state, order)
+    """Workflows in order of creation, without their steps in progress. All the tags must match."""
+    listing = ("workflows", name, state, order, *(tags or {}).items())
     after = position_of(cursor, *listing)
+    filters = Filters(name, None if state is None else [state], tags)
 
     def read(describer: Describer) -> Page[Status]:
-        states = None if state is None else [state]
-        rows = list(islice(matching(engine, name, states, after, order, limit + 1), limit + 1))
+        matches = Matches(engine, filters, after, order, limit + 1)
+        rows = list(islice(matches, limit + 1))
         inputs = engine.db.get_many(RunInput, [(row.run, INPUT_NUMBER) for row in rows[:limit]])
         by_run = {run_input.run: run_input for run_input in inputs}
         if len(by_run) != len(rows[:limit]):
             raise StaleRead("A workflow was deleted or continued while it was being listed.")
-        return _page(
+        page = _page(
             rows,
             limit,
             describer,
             lambda row: describer.status(row, by_run[row.run], None),
             lambda row: cursor_at(row.birth, *listing),
         )
+        if page.cursor is None and matches.stopped_at is not None:
+            return Page(page.items, cursor_at(matches.stopped_at, *listing))
+        return page
 
     return read_and_describe(engine, "list workflows", read)
 
@@ -140,7 +177,8 @@ def list_completion_failures(
 ) -> Page[CompletionFailure]:
     """Runs of `on_complete` that failed, or whose function the deployed code lacks."""
     listing, describer = ("completions", order), Describer(engine)
-    rows = matching(engine, None, [HOOK_TROUBLE], position_of(cursor, *listing), order, limit + 1)
+    after = position_of(cursor, *listing)
+    rows = Matches(engine, Filters(states=[HOOK_TROUBLE]), after, order, limit + 1)
 
     def describe(row: Workflow) -> CompletionFailure:
         error = describer.error(row.error)
@@ -210,30 +248,6 @@ def pools(engine: Engine) -> list[PoolStatus]:
 def functions(engine: Engine) -> list[FunctionInfo]:
     """The workflows and steps of the deployed code."""
     return functions_of(engine.outline)
-
-
-def matching(
-    engine: Engine,
-    name: str | None,
-    states: Iterable[str] | None,
-    after: str | None,
-    order: Order,
-    batch_size: int,
-) -> Iterator[Workflow]:
-    """The rows that the index suggests, and that still match."""
-    wanted = None if states is None else set(states)
-    listed = engine.store.indexes.workflows(name, states, after, order == "desc", batch_size)
-    if wanted == {HOOK_TROUBLE}:
-        wanted = {State.FAILED, State.BLOCKED}
-    last = None
-    for batch in batches(listed, batch_size):
-        births = {entry.birth for entry in batch}
-        for row in engine.db.get_many(Workflow, [(entry.id,) for entry in batch]):
-            # A row that is changing state can be in two partitions, or its id can have been reused.
-            is_listed = row.visible and row.birth in births and row.birth != last
-            if is_listed and (wanted is None or row.state in wanted):
-                last = row.birth
-                yield row
 
 
 def _page(

@@ -83,6 +83,7 @@ OPERATIONS = {
         bulk.cancel_all,
         bulk.cleanup_all,
         inspection.status,
+        inspection.status_many,
         inspection.result,
         inspection.list_workflows,
         inspection.list_steps,

@@ -17,6 +17,7 @@ from perdure.values import failures, packing
 from perdure.values.tagged import dumps, loads
 
 _WORKFLOW_FIELDS = ("id", "name", "state", "began_at", "steps", "issued", "frontier", "logged")
+_INPUT_FIELDS = ("args", "seeds", "continuations", "lineage", "strict", "tags")
 # What matching a call with a kept step needs. They are exported where they are set.
 _RESUME_FIELDS = (
     "generation",
@@ -80,7 +81,7 @@ def dump(
     return {
         "format": FORMAT,
         "workflow": fields(workflow, _WORKFLOW_FIELDS),
-        "launch": fields(run_input, ("args", "seeds", "continuations", "lineage", "strict")),
+        "launch": fields(run_input, _INPUT_FIELDS),
         "steps": [
             fields(step, _STEP_FIELDS) | exported_form(step, loader) | fields(step, _OUTCOMES)
             for step in steps

@@ -11,6 +11,7 @@ from perdure.model.clock import Duration, Millis, span
 from perdure.model.keys import PATCH_PREFIX
 from perdure.model.policies import Retry
 from perdure.model.records import Step, StepKind
+from perdure.model.tags import Tags
 from perdure.replay.futures import Future
 from perdure.sdk.app import Definition
 from perdure.values.codec import Codec
@@ -29,6 +30,7 @@ class Options(NamedTuple):
     run_at: Millis | None = None
     inline: bool = False
     unstable_args: bool = False
+    tags: Tags | None = None  # all that a child gets, if not just those of its parent
     item: int = 0  # its index in a `ctx.map`
 
 

@@ -25,6 +25,7 @@ from perdure.errors import InvalidArguments, InvalidRequest
 from perdure.model.clock import Duration, instant, span, to_datetime
 from perdure.model.policies import Retry, check_count, check_name, check_retry, check_timeout
 from perdure.model.records import StepKind
+from perdure.model.tags import Tags, merged
 from perdure.replay.commands import NO_OPTIONS, NO_WAIT, Call, Options, Wait, remaining
 from perdure.replay.fanout import fan_out
 from perdure.replay.issuer import Issuer
@@ -118,6 +119,7 @@ class Context:
         inline: bool | None = None,
         unstable_args: bool | None = None,
         cost: int | None = None,
+        tags: Tags | None = None,
     ) -> Context:
         """A context whose calls have these defaults, on top of this one's."""
         if run_after is not None and run_at is not None:
@@ -129,6 +131,7 @@ class Context:
             "pool": None if pool is None else self._issuer.app.check_pool(pool),
             "limit_key": None if limit_key is None else check_name(limit_key, "limit_key"),
             "cost": None if cost is None else check_count(cost, "cost", 1),
+            "tags": None if tags is None else merged(self._options.tags or self._issuer.tags, tags),
             "inline": inline,
             "unstable_args": unstable_args,
         }

@@ -19,6 +19,7 @@ from perdure.model.clock import Duration
 from perdure.model.keys import PATCH_PREFIX
 from perdure.model.policies import STEPS_WARNING
 from perdure.model.records import RunInput, Step, StepKind, Workflow
+from perdure.model.tags import tags_of
 from perdure.replay.arguments import Arguments, imprint_of
 from perdure.replay.commands import NO_OPTIONS, NO_WAIT, Call, Options, Wait, remaining
 from perdure.replay.endings import Blocked, Halt
@@ -72,6 +73,7 @@ class Issuer:
         self.app = app
         self.runner = runner
         self.log = log
+        self.tags = tags_of(run_input)
         self.journal = Journal(Arguments(runner.load_for_code, run_input.lineage))
         self.position = 0  # how many outcomes the code has seen
         self.call_count = 0

@@ -114,6 +114,7 @@ class Status:
     # If this is the hidden run of an `on_complete`: the workflow that it is for.
     on_complete_for: str | None = field(default=None, metadata=OMIT_EMPTY)
     completion_failures: list[CompletionFailure] = field(default_factory=list, metadata=OMIT_EMPTY)
+    tags: dict[str, str] = field(default_factory=dict, metadata=OMIT_EMPTY)
 
 
 @dataclass(frozen=True)
@@ -233,6 +234,7 @@ class Completion:
     workflow: str = ""
     generation: int = 0
     step_state: StepState | None = field(default=None, compare=False)
+    tags: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Any
 from perdure.errors import InvalidRequest
 from perdure.model.clock import SECOND, Duration, instant, span, to_datetime
 from perdure.model.options import Options
-from perdure.model.policies import Retry, check_retry
+from perdure.model.policies import Retry, check_name, check_retry
+from perdure.model.tags import Tags, check_tags, merged
 from perdure.sdk.app import App, Definition, Function, definition_of, name_of
 from perdure.sdk.event import Event
 from perdure.values.codec import codec_for
@@ -42,7 +43,9 @@ def start_options(options: Mapping[str, Any]) -> dict[str, Any]:
         raise InvalidRequest("Give start_async or create_only, not both.")
     convert = {
         "on_complete": lambda value, _: name_of(value),
+        "on_complete_states": _states,
         "context": _value,
+        "tags": lambda value, _: check_tags(value),
         "run_after": _seconds,
         "retention": _seconds,
         "run_at": moment,
@@ -53,6 +56,25 @@ def start_options(options: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in options.items()
         if value is not None
     }
+
+
+def on_top(earlier: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """A starter's options, with more. Tags add up, and any other option replaces the earlier."""
+    given = start_options(options)
+    if "tags" in earlier and "tags" in given:
+        given["tags"] = merged(earlier["tags"], given["tags"])
+    return {**earlier, **given}
+
+
+def filters(name: Function | str | None, state: str | None, tags: Tags | None) -> dict[str, Any]:
+    checked = None if tags is None else check_tags(tags)
+    return {"name": name and name_of(name), "state": state, "tags": checked}
+
+
+def ids(given: Iterable[str]) -> list[str]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise InvalidRequest(f"ids must be a list or the like, not {given!r:.80}.")
+    return [check_name(id, "An id") for id in given]
 
 
 def event(
@@ -111,6 +133,12 @@ def _numbers(given: object, what: str, otherwise: str = "") -> list[int]:
     if wrong := [each for each in numbers if type(each) is not int or each < 0]:
         raise InvalidRequest(f"{what} names steps by their numbers, from 0; not {wrong[0]!r:.80}.")
     return numbers
+
+
+def _states(given: object, what: str) -> list[Any]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise InvalidRequest(f'{what} is a list such as ["failed"], not {given!r:.80}.')
+    return [each if isinstance(each, str) else repr(each) for each in given]
 
 
 def _seconds(duration: Duration, what: str) -> float:

@@ -1,4 +1,4 @@
-"""Reads of the indexes. They lag, so they only suggest keys: the caller reads the rows itself."""
+"""Reads of the indexes. Most lag, so they only suggest keys: the caller reads the rows itself."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from perdure.model import topology
+from perdure.model import tags, topology
 from perdure.model.clock import Millis
 from perdure.model.topology import Deployment, Index, Table
 from perdure.store import shards
@@ -33,6 +33,10 @@ class Indexes:
     def __init__(self, deployment: Deployment, database: Database) -> None:
         self._deployment = deployment
         self._database = database
+
+    @property
+    def shards(self) -> int:
+        return self._deployment.shards
 
     @property
     def due_shards(self) -> list[str]:
@@ -83,28 +87,54 @@ class Indexes:
             index, partitions = topology.BY_AGE, [str(shard) for shard in every]
 
         def read(partition: str) -> Iterator[Listed]:
-            bound = None if after is None else {"S": after}
-            comparison = "<" if descending else ">"
-            request = self._request(topology.WORKFLOWS, index, partition, comparison, bound)
-            request.update(ScanIndexForward=not descending, Limit=page_size)
-            for item in self._database.pages(request):
+            table = topology.WORKFLOWS
+            for item in self._by_birth(table, index, partition, after, descending, page_size):
                 if name is None or index is not topology.BY_STATE or item["name"]["S"] == name:
                     yield Listed(item["birth"]["S"], item["id"]["S"])
 
         return iter(heapq.merge(*map(read, partitions), reverse=descending))
 
+    def tagged(
+        self, key: str, value: str, after: str | None, descending: bool, page_size: int
+    ) -> Iterator[Listed]:
+        """The workflows with this tag, as `workflows` gives them. These entries do not lag."""
+
+        def read(shard: int) -> Iterator[Listed]:
+            scope = tags.scope_of(key, value, shard)
+            for item in self._by_birth(topology.CONFIG, None, scope, after, descending, page_size):
+                yield Listed(item["slot"]["S"], item["workflow_id"]["S"])
+
+        return iter(heapq.merge(*map(read, range(self.shards)), reverse=descending))
+
+    def _by_birth(
+        self,
+        table: Table,
+        index: Index | None,
+        partition: str,
+        after: str | None,
+        descending: bool,
+        page_size: int,
+    ) -> Iterator[Item]:
+        bound = None if after is None else {"S": after}
+        request = self._request(table, index, partition, "<" if descending else ">", bound)
+        request.update(ScanIndexForward=not descending, Limit=page_size)
+        return self._database.pages(request)
+
     def _request(
-        self, table: Table, index: Index, partition: str, comparison: str, bound: Any
+        self, table: Table, index: Index | None, partition: str, comparison: str, bound: Any
     ) -> dict[str, Any]:
+        """A query of one partition of an index, or with no `index` of the table itself."""
+        keys = index or table
+        assert keys.sort is not None
         expression = "#partition = :partition"
-        names = {"#partition": index.partition.name}
+        names = {"#partition": keys.partition.name}
         values: Item = {":partition": {"S": partition}}
         if bound is not None:
             expression += f" AND #sort {comparison} :bound"
-            names["#sort"], values[":bound"] = index.sort.name, bound
+            names["#sort"], values[":bound"] = keys.sort.name, bound
         return {
             "TableName": self._deployment.table_name(table),
-            "IndexName": index.name,
+            **({"IndexName": index.name} if index else {"ConsistentRead": True}),
             "KeyConditionExpression": expression,
             "ExpressionAttributeNames": names,
             "ExpressionAttributeValues": values,

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.cli import advice, display, paging, screen, wording
+from perdure.cli import advice, display, paging, parsing, screen, wording
 from perdure.cli.target import Id, Target
-from perdure.errors import InvalidRequest, StepNotFound
+from perdure.client.client import IDS_IN_A_REQUEST
+from perdure.errors import InvalidRequest, StepNotFound, WorkflowNotFound
 from perdure.model.records import State, StepState
 from perdure.sdk.views import CompletionFailure, FunctionInfo, HistoryEntry, Page, Status, StepInfo
 
@@ -20,29 +21,38 @@ InState = Annotated[
     State | None,
     typer.Option(metavar="NAME", case_sensitive=False, help=f"Only these: {', '.join(State)}."),
 ]
+Tag = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only those with this tag.")
+]
 Limit = Annotated[int, typer.Option(min=0, metavar="N", help="How many to show; 0 for all.")]
 Cursor = Annotated[str | None, typer.Option(metavar="TEXT", help="Go on from a --json listing.")]
 
 
 def status(
     target: Target,
-    id: Id,
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="A workflow's id, or several for a table.")
+    ],
     full: Annotated[bool, typer.Option("--full", help="Shorten nothing.")] = False,
 ) -> None:
     """Show a workflow: its state, what it waits for or why it failed, and what to do next."""
+    if len(ids) > 1:
+        _statuses(target, list(dict.fromkeys(ids)))
+        return
 
     def for_people(found: Status) -> None:
         display.workflow(found, full)
         screen.say()
         advice.next_moves(target, found)
 
-    target.show(target.client.call("status", id=id), Status, for_people)
+    target.show(target.client.call("status", id=ids[0]), Status, for_people)
 
 
 def workflows(
     target: Target,
     name: Name = None,
     state: InState = None,
+    tag: Tag = None,
     limit: Limit = 20,
     cursor: Cursor = None,
     oldest: Annotated[bool, typer.Option("--oldest", help="Oldest first.")] = False,
@@ -53,14 +63,13 @@ def workflows(
     """List workflows, newest first."""
     listing = {"order": "asc" if oldest else "desc", "cursor": cursor}
     if completion_failures:
-        if name is not None or state is not None:
-            raise InvalidRequest("--completion-failures takes neither --name nor --state.")
+        if name is not None or state is not None or tag:
+            raise InvalidRequest("--completion-failures takes neither --name, --state nor --tag.")
         page = paging.gather(target.client, "list_completion_failures", limit, **listing)
         target.show(page, Page[CompletionFailure], _completion_failures)
     else:
-        page = paging.gather(
-            target.client, "list_workflows", limit, name=name, state=state, **listing
-        )
+        filters = {"name": name, "state": state, "tags": parsing.tags(tag)}
+        page = paging.gather(target.client, "list_workflows", limit, **filters, **listing)
         target.show(page, Page[Status], display.workflows)
     _footer(target, page, "Nothing matches")
 
@@ -153,6 +162,15 @@ def export(
     except OSError as error:
         raise InvalidRequest(f"Cannot create {output}: {error.strerror}.") from None
     target.report({"file": str(output)}, f"Wrote the journal of {id} to {output}.")
+
+
+def _statuses(target: Target, ids: list[str]) -> None:
+    """Those that exist are shown even if others do not."""
+    parts = (ids[at : at + IDS_IN_A_REQUEST] for at in range(0, len(ids), IDS_IN_A_REQUEST))
+    found = [each for part in parts for each in target.client.call("status_many", ids=part)]
+    target.show(found, list[Status], display.workflows)
+    if unknown := sorted(set(ids) - {each["id"] for each in found}):
+        raise WorkflowNotFound(f"These ids have no workflow: {', '.join(unknown):.1000}.")
 
 
 def _one_step(target: Target, id: str, number: int) -> Any:

@@ -19,6 +19,7 @@ from perdure.cli.selection import (
     Name,
     Selection,
     Sweep,
+    Tag,
     Yes,
 )
 from perdure.cli.target import Id, Target
@@ -81,11 +82,12 @@ def cancel(
     all: All = False,
     name: Name = None,
     state: InState = None,
+    tag: Tag = None,
     before: Before = None,
     yes: Yes = False,
 ) -> None:
     """Cancel a workflow and its children. `resume` can continue it later."""
-    chosen = Selection(id, all, name, state, before, yes, dry_run)
+    chosen = Selection(id, all, name, state, parsing.tags(tag), before, yes, dry_run)
     if id is None:
         run = partial(target.client.cancel_all, graceful=graceful)
         selection.apply(target, chosen, Sweep("Cancel", "canceled", "unfinished", run))
@@ -106,11 +108,12 @@ def cleanup(
     all: All = False,
     name: Name = None,
     state: InState = None,
+    tag: Tag = None,
     before: Before = None,
     yes: Yes = False,
 ) -> None:
     """Delete a finished workflow for good, with its steps, events and children."""
-    chosen = Selection(id, all, name, state, before, yes, dry_run)
+    chosen = Selection(id, all, name, state, parsing.tags(tag), before, yes, dry_run)
     client = target.client
     if id is None:
         run = partial(client.cleanup_all, force=force)

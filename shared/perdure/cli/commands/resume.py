@@ -9,11 +9,22 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.cli import display, paging, screen, selection, wording
+from perdure.cli import display, paging, parsing, screen, selection, wording
 from perdure.cli.choices import Chosen
 from perdure.cli.commands.start import set_going
 from perdure.cli.commands.watch import Watch
-from perdure.cli.selection import All, Before, DryRun, InState, MaybeId, Name, Selection, Sweep, Yes
+from perdure.cli.selection import (
+    All,
+    Before,
+    DryRun,
+    InState,
+    MaybeId,
+    Name,
+    Selection,
+    Sweep,
+    Tag,
+    Yes,
+)
 from perdure.cli.target import Target
 from perdure.client.session import parse
 from perdure.errors import InvalidRequest, ResumeUnsafe
@@ -46,11 +57,12 @@ def resume(
     all: All = False,
     name: Name = None,
     state: InState = None,
+    tag: Tag = None,
     before: Before = None,
     yes: Yes = False,
 ) -> None:
     """Continue a failed or canceled workflow on today's code, rerunning only what failed."""
-    selected = Selection(id, all, name, state, before, yes, dry_run)
+    selected = Selection(id, all, name, state, parsing.tags(tag), before, yes, dry_run)
     chosen = Chosen.typed(force, keep or [], rerun or [], result or [])
     if watch and (all or dry_run):
         raise InvalidRequest("--watch goes with neither --all nor --dry-run.")

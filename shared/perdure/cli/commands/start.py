@@ -41,6 +41,10 @@ def start(
     pool: Annotated[str | None, _option("NAME", "The pool for its steps.")] = None,
     limit_key: Annotated[str | None, _option("KEY", "Its key for the pool's max_per_key.")] = None,
     on_complete: Annotated[str | None, _option("STEP", "A step to run when it ends.")] = None,
+    on_complete_state: Annotated[
+        list[str] | None, _option("STATE", "Only if it ends so: completed, failed or canceled.")
+    ] = None,
+    tag: Annotated[list[str] | None, _option("KEY=VALUE", "A tag to find it by.")] = None,
     context: Annotated[str | None, _option("JSON", "A value for on_complete.")] = None,
 ) -> None:
     """Start a workflow.
@@ -59,6 +63,10 @@ def start(
         "on_complete": on_complete,
         "context": None if context is None else parsing.value(context, "--context"),
     }
+    if tag:  # left out otherwise, for a deployment that is older than these options
+        options["tags"] = parsing.tags(tag)
+    if on_complete_state:
+        options["on_complete_states"] = on_complete_state
     given = parsing.arguments(arguments or [])
     try:
         started = target.client.call("start", workflow=workflow, **given, options=options)

@@ -10,12 +10,13 @@ object that it has is then still covered by a `PendingUpload`, whose settling wo
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from functools import partial
 
 from perdure.engine.core import Effects, Engine
 from perdure.engine.lifecycle import held_hook, publishing, tree
 from perdure.errors import WorkflowStillRunning
-from perdure.model import workflow_states
+from perdure.model import tags, workflow_states
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.keys import LAST_NUMBER, ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Purge, Wake
@@ -24,6 +25,7 @@ from perdure.model.records import (
     DELETING,
     DRAFT,
     FINISHED,
+    RunInput,
     State,
     Step,
     StepState,
@@ -201,9 +203,18 @@ def _purge_journal(engine: Engine, owner: Workflow | RetiredRun, marked: deque[W
         events = [row for row in batch if isinstance(row, Step) and row.event_number is not None]
         values = [step.result or step.error for step in events]
         engine.payloads.discard(values if is_listed else pointers_in(batch))
+        if isinstance(owner, Workflow):  # a retired journal's tags have gone on to the next
+            _delete_tag_entries(engine, owner, batch)
         engine.db.delete_all(batch)
         if not engine.has_time():
             return False
     if is_listed:
         engine.payloads.discard_owner(owner.run)
     return True
+
+
+def _delete_tag_entries(engine: Engine, workflow: Workflow, journal: Iterable[object]) -> None:
+    """They go before the run's input, which alone says where they are."""
+    for row in journal:
+        if isinstance(row, RunInput):
+            engine.db.write(*map(Delete, tags.entries(workflow, row)))

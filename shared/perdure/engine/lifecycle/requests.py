@@ -58,6 +58,8 @@ def checked(engine: Engine, given: Options) -> Options:
         check_count(given.max_parallelism, "max_parallelism", 0, MAX_PARALLELISM)
     if given.on_complete is not None:
         _check_hook(engine.app.require(given.on_complete))
+    if (states := given.on_complete_states) is not None and not (states and given.on_complete):
+        raise InvalidRequest("on_complete_states needs an on_complete, and at least one state.")
     inbound(given.context, "The context")
     if given.retention is not None:
         span(given.retention, "retention")

@@ -10,6 +10,7 @@ from perdure.model.keys import page_number
 from perdure.model.order_log import PAGE_ENTRIES, LogPage, pack_entries
 from perdure.model.records import DRAFT, Payload, State, Step, StepKind, Workflow
 from perdure.model.side_records import ForkKey
+from perdure.model.tags import tags_of
 from perdure.model.writes import Check, Create, Put, Write
 from perdure.replay.arguments import lineage
 from perdure.replay.randomness import seeds_from
@@ -25,12 +26,14 @@ def copy_journal(engine: Engine, journal: Snapshot, key: ForkKey | None = None) 
     """Nobody sees the new workflow until it is whole, and has used up its `key`. Returns its id."""
     source, old = journal.workflow, journal.run_input
     new = create.new_workflow(engine, source.name, engine.payloads.load(old.args))
+    new = new.tagged(engine, tags_of(old))
     draft = workflow_states.draft_fork(new.workflow._replace(retention=source.retention))
     if source.traceparent is not None:
         draft = tracing.joined(engine.app.tracer, draft)
     run_input = new.run_input._replace(
         context=engine.payloads.copy(old.context, draft.inbox, draft.id),
         on_complete=old.on_complete,
+        on_complete_states=old.on_complete_states,
         strict=old.strict,
         retry=old.retry,
         pool=old.pool,
@@ -45,7 +48,7 @@ def copy_journal(engine: Engine, journal: Snapshot, key: ForkKey | None = None) 
         if len(entries) == PAGE_ENTRIES:
             copies.append(LogPage(draft.run, page_number(page), pack_entries(entries)))
     # The keys are new, so this is refused only as the repeat of a write that happened.
-    engine.db.attempt(Create(draft), Create(run_input))
+    engine.db.attempt(*create.NewWorkflow(draft, run_input).writes())
     for batch in sizes.transactions(map(Put, copies)):
         engine.db.write(Check(draft, still_draft), *batch)
     writes: list[Write] = [Put(workflow_states.publish_fork(draft, source), still_draft)]

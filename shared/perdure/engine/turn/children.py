@@ -30,6 +30,7 @@ from perdure.model.records import (
     Workflow,
 )
 from perdure.model.side_records import FinishOutbox
+from perdure.model.tags import tags_of
 from perdure.model.workflow_states import state_fence, turn_fence
 from perdure.model.writes import Check, Update, Write, key
 from perdure.replay.commands import Call
@@ -70,7 +71,8 @@ def start_child(engine: Engine, run: RunState, step: Step, call: Call) -> tuple[
     running = step_states.await_child(step, child.workflow, parent.generation)._replace(
         function=None if name == step.name else name, started_at=engine.clock.now()
     )
-    return running, child._replace(run_input=run_input)
+    tags = call.options.tags or tags_of(run.run_input)
+    return running, child._replace(run_input=run_input).tagged(engine, tags)
 
 
 def check_guard(engine: Engine, run: RunState, count: int) -> None:

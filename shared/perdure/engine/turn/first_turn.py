@@ -20,7 +20,6 @@ from perdure.model import workflow_states
 from perdure.model.messages import Wake
 from perdure.model.options import Options
 from perdure.model.records import DELETING, FINISHED, State, Workflow
-from perdure.model.writes import Create
 from perdure.replay.endings import Blocked, Ending, Failed
 from perdure.store.calling import Conflict, WriteConflict
 from perdure.values import failures
@@ -90,7 +89,7 @@ def refuse_failure(name: str, ending: Ending | None, nothing: str) -> None:
 
 
 def _create(engine: Engine, new: NewWorkflow, first: Commit) -> None:
-    writes = [Create(first.workflow), Create(new.run_input), *first.effects.writes]
+    writes = [*new.writes(first.workflow), *first.effects.writes]
     try:
         engine.db.write(*writes, stale_after=first.stale_after)
     except WriteConflict as conflict:

@@ -25,7 +25,7 @@ from perdure.errors import (
 from perdure.model.options import Options
 from perdure.model.policies import DEFAULT_POOL
 from perdure.model.records import Step
-from perdure.model.writes import MAX_TRANSACTION_ITEMS, Create, Foreign, Write
+from perdure.model.writes import MAX_TRANSACTION_ITEMS, Foreign, Write
 from perdure.sdk.transaction import Transaction
 from perdure.store.calling import PermanentAwsError, WriteConflict
 
@@ -127,14 +127,15 @@ class Staged:
     def own_writes(self) -> list[Write]:
         writes = self.event_batch.writes()
         for new in self._new_workflows.values():
-            writes += [Create(self.event_batch.created(new.workflow)), Create(new.run_input)]
+            writes += new.writes(self.event_batch.created(new.workflow))
         return writes
 
     def check_size(self) -> None:
         if (count := len(self.foreign) + len(self.own_writes())) >= MAX_TRANSACTION_ITEMS:
             raise LimitExceeded(
                 f"This mutation has {count} writes, and the limit is {MAX_TRANSACTION_ITEMS - 1} "
-                "(a start counts as two, and an event as up to four). Split it into several steps."
+                "(a start counts as two and one for each tag, and an event as up to four). "
+                "Split it into several steps."
             )
 
     def committed(self) -> None:
