@@ -1,6 +1,6 @@
-"""Prints every figure, or only those of the parts named. Fails if one misses its target.
+"""Prints every figure, or only those of the parts named.
 
-A target that is known to be missed fails only if its figure has grown.
+It fails if a price has risen above what the manual states, or any other figure misses its target.
 """
 
 from __future__ import annotations
@@ -11,10 +11,13 @@ import sys
 import time
 
 from benchmarks.all_in import all_in
+from benchmarks.backlog import backlog
 from benchmarks.cold_starts import cold_starts
 from benchmarks.cost import containers, cost, growth
+from benchmarks.histories import histories
 from benchmarks.idle import idle
 from benchmarks.imports import imports
+from benchmarks.polling import polling
 from benchmarks.replay import replay
 from benchmarks.streams import streams
 from benchmarks.wall import wall
@@ -23,9 +26,12 @@ PARTS = {
     part.__name__: part
     for part in (
         all_in,
+        polling,
+        backlog,
         cost,
         containers,
         growth,
+        histories,
         replay,
         imports,
         cold_starts,
@@ -40,17 +46,18 @@ def main(names: list[str]) -> int:
     if unknown := [name for name in names if name not in PARTS]:
         raise SystemExit(f"The bench has no part {unknown[0]!r}. It has: {', '.join(PARTS)}.")
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
-    missed, began = [], time.monotonic()
+    figures, began = [], time.monotonic()
     for name in names or PARTS:
         print(f"\n{name}. {PARTS[name].__doc__}", flush=True)
         for figure in PARTS[name]():
             print(figure, flush=True)
-            if figure.missed:
-                missed.append(figure)
-    listed = "; ".join(each.measure + ("" if each.fails else " (known)") for each in missed)
-    verdict = f"Missed: {listed}." if missed else "No target was missed."
-    print(f"\n{verdict} This took {time.monotonic() - began:.0f} s.")
-    return any(each.fails for each in missed)
+            figures.append(figure)
+    missed = "; ".join(each.measure for each in figures if each.missed)
+    failed = "; ".join(each.measure for each in figures if each.fails)
+    print(f"\nTargets missed: {missed}." if missed else "\nNo target was missed.")
+    print(f"FAILED: {failed}." if failed else "No figure has regressed.")
+    print(f"This took {time.monotonic() - began:.0f} s.")
+    return bool(failed)
 
 
 if __name__ == "__main__":

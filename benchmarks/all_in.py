@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks import prices, real_work
+from benchmarks import manual, prices, real_work
 from benchmarks.dollars import Dollars, durable_functions, step_functions
 from benchmarks.figures import Figure
 from benchmarks.real_work import PAYLOAD_BYTES
@@ -25,18 +25,18 @@ _LONG_RUN = 1000
 
 
 class Row(NamedTuple):
-    """`work` is priced, and divided by `count`. `reached` is for a target that is given up."""
+    """`work` is priced, and divided by `count`."""
 
     label: str
     work: Callable[[Rig], Usage]
     durable_functions: float
     step_functions: float
     target: float
-    reached: float | None = None
     count: int = 1
 
 
-def _finished(bench: Rig, handle: Handle[Any], expected: object) -> Usage:
+def finished(bench: Rig, handle: Handle[Any], expected: object) -> Usage:
+    """All that has been used by the time that the run is over, with that result."""
     bench.drain()
     bench.idle(_AFTERMATH)
     usage, status = bench.take_usage(), handle.status()
@@ -48,30 +48,30 @@ def _finished(bench: Rig, handle: Handle[Any], expected: object) -> Usage:
 
 def counting(workflow: Callable[..., Any], count: int, bench: Rig) -> Usage:
     """A run of a workflow that returns the number that it is given."""
-    return _finished(bench, bench.client.start(workflow, count), count)
+    return finished(bench, bench.client.start(workflow, count), count)
 
 
 def _job(bench: Rig) -> Usage:
-    return _finished(bench, bench.client.start(real_work.increment, 0), 1)
+    return finished(bench, bench.client.start(real_work.increment, 0), 1)
 
 
 def _pipeline(steps: int, bench: Rig) -> Usage:
     expected = document = real_work.text("first draft")
     for _ in range(steps):
         expected = real_work.text(expected)
-    return _finished(bench, bench.client.start(real_work.pipeline, document, steps), expected)
+    return finished(bench, bench.client.start(real_work.pipeline, document, steps), expected)
 
 
 def _approval(bench: Rig) -> Usage:
     handle = bench.client.start(real_work.approval)
     bench.idle(MINUTE)
     bench.client.send_event(handle.id, "approved", 1)
-    return _finished(bench, handle, 2)
+    return finished(bench, handle, 2)
 
 
 def _deletion(bench: Rig) -> Usage:
     handle = bench.client.start(real_work.chain, 3)
-    _finished(bench, handle, 3)
+    finished(bench, handle, 3)
     if not bench.client.cleanup(handle.id):
         raise AssertionError("The run was not deleted.")
     bench.idle(_AFTERMATH)
@@ -142,18 +142,23 @@ def _one_sweep() -> Dollars:
         return Dollars.of(bench.take_usage())
 
 
-def _figure(row: Row, usage: Usage) -> Figure:
-    dollars = price(usage).times(1 / row.count)
-    peers = f"durable functions {row.durable_functions:,.2f}, Step Functions {row.step_functions:,}"
+def held_to_manual(label: str, dollars: Dollars, target: float | None, note: str) -> Figure:
+    stated = manual.dollars(label)[0]
     return Figure(
-        row.label, dollars.total, "${:,.2f}", row.target, f"{peers}; {dollars}", row.reached
+        label, dollars.total, "${:,.2f}", target, f"{note}; {dollars}", stated, dollars.cpu
     )
+
+
+def figure(row: Row, usage: Usage) -> Figure:
+    peers = f"durable functions ${row.durable_functions:,.2f}"
+    peers += f", Step Functions ${row.step_functions:,}"
+    return held_to_manual(row.label, price(usage).times(1 / row.count), row.target, peers)
 
 
 def all_in() -> Iterator[Figure]:
     """Dollars for a million: requests, the engine's Lambda time, logs and a month's storage."""
     for row in ROWS.values():
-        yield _figure(row, usage_of(row.work))
+        yield figure(row, usage_of(row.work))
 
 
 def main(names: list[str]) -> None:
@@ -162,7 +167,7 @@ def main(names: list[str]) -> None:
     for name in names:
         usage = usage_of(ROWS[name].work)
         bill = usage.bill
-        print(_figure(ROWS[name], usage))
+        print(figure(ROWS[name], usage))
         print(f"    With {usage.sweeps} sweeps, each of 10 queries, which are not in the price:")
         print("   ", ", ".join(f"{n:g} {charge.label}" for charge, n in bill.units.items()))
         print("   ", ", ".join(f"{n} {operation}" for (_, operation), n in bill.calls.items()))

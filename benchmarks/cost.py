@@ -40,8 +40,6 @@ def cost() -> Iterator[Figure]:
         yield _dollars(shape, usage, STEPS, figures.FAN_OUT_STEP)
     whole = measured(workloads.chain, 3).usage
     yield _dollars("A whole 3-step workflow", whole, 1, figures.THREE_STEP_WORKFLOW)
-    yield Figure("Lambda durable functions: a step", prices.DURABLE_FUNCTIONS, "${:.2f}")
-    yield Figure("Step Functions: three steps", 3 * prices.STEP_FUNCTIONS, "${:.2f}")
     for shape, usage in {"Sequential step": chain, **shapes}.items():
         yield from _overheads(shape, usage)
 

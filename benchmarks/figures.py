@@ -17,7 +17,8 @@ REPLAY_MEGABYTES = 150
 class Figure(NamedTuple):
     """`form` is a format string for the value and the limit. Without a limit there is no target.
 
-    A target that was given up is still printed as missed, and the figure is held to `reached`.
+    A figure that the manual has `stated` fails the bench by rising above that, whether or not it
+    meets its target. The `timed` part of its value depends on the machine, and is left out there.
     """
 
     measure: str
@@ -25,7 +26,8 @@ class Figure(NamedTuple):
     form: str
     limit: float | None = None
     note: str = ""
-    reached: float | None = None
+    stated: float | None = None
+    timed: float = 0
 
     @property
     def missed(self) -> bool:
@@ -33,13 +35,13 @@ class Figure(NamedTuple):
 
     @property
     def fails(self) -> bool:
-        return self.missed and (self.reached is None or self.value > self.reached)
+        return self.missed if self.stated is None else self.value - self.timed > self.stated
 
     def __str__(self) -> str:
         target = ""
         if self.limit is not None:
             target = f"{'MISSED' if self.missed else 'met'}: at most {self.form.format(self.limit)}"
-        if self.missed and self.reached is not None:
-            target += f", held to {self.form.format(self.reached)}"
+        if self.stated is not None and self.fails:
+            target += f" ROSE from {self.form.format(self.stated)}"
         shown = self.form.format(self.value)
-        return f"  {self.measure:<62}{shown:>11}  {target:<24} {self.note}".rstrip()
+        return f"  {self.measure:<62}{shown:>11}  {target:<26} {self.note}".rstrip()

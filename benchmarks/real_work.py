@@ -100,3 +100,9 @@ async def agent(ctx: Context, turns: int) -> int:
 @app.workflow
 async def approval(ctx: Context) -> int:
     return await ctx.run(increment, await ctx.wait_for_event("approved", int))
+
+
+@app.workflow
+async def nap(ctx: Context, seconds: int) -> int:
+    await ctx.sleep(seconds)
+    return seconds
