@@ -149,7 +149,7 @@ def workflow(status: Status, full: bool = False) -> None:
             ("Unread events", f"{status.unread_events:,}" if status.unread_events else None),
             ("Generation", str(status.generation) if status.generation else None),
             ("Created", _when(status.created_at)),
-            ("Times out", status.timeout_at and wording.moment(status.timeout_at)),
+            ("Times out", wording.moment(status.timeout_at) if status.timeout_at else None),
             ("Finished", _when(status.finished_at)),
             *_unreadable(status),
         ]
