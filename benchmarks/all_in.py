@@ -25,14 +25,14 @@ _LONG_RUN = 1000
 
 
 class Row(NamedTuple):
-    """`work` is priced, and divided by `count`."""
+    """`work` is priced, and divided by `per`."""
 
     label: str
     work: Callable[[Rig], Usage]
     durable_functions: float
     step_functions: float
     target: float
-    count: int = 1
+    per: int = 1
 
 
 def finished(bench: Rig, handle: Handle[Any], expected: object) -> Usage:
@@ -98,7 +98,7 @@ def _agent(turns: int, target: float) -> Row:
 
 def _one_step(label: str, workflow: Callable[..., Any], target: float) -> Row:
     work, peer = partial(counting, workflow, _LONG_RUN), durable_functions(1 + _LONG_RUN)
-    return Row(label, work, peer / _LONG_RUN, prices.STEP_FUNCTIONS, target, count=_LONG_RUN)
+    return Row(label, work, peer / _LONG_RUN, prices.STEP_FUNCTIONS, target, per=_LONG_RUN)
 
 
 ROWS = {
@@ -152,7 +152,7 @@ def held_to_manual(label: str, dollars: Dollars, target: float | None, note: str
 def figure(row: Row, usage: Usage) -> Figure:
     peers = f"durable functions ${row.durable_functions:,.2f}"
     peers += f", Step Functions ${row.step_functions:,}"
-    return held_to_manual(row.label, price(usage).times(1 / row.count), row.target, peers)
+    return held_to_manual(row.label, price(usage).times(1 / row.per), row.target, peers)
 
 
 def all_in() -> Iterator[Figure]:
