@@ -8,6 +8,7 @@ from perdure.model.keys import INPUT_NUMBER
 from perdure.model.order_log import LogPage
 from perdure.model.records import Step
 from perdure.model.side_records import BufferedEvent
+from perdure.model.tags import TagEntry
 from perdure.model.writes import difference
 from perdure.replay.exported_arguments import Loader
 from perdure.store.models import SHAPES, journal_row
@@ -23,6 +24,7 @@ _CONFIG_ROWS = {
     "spill": side_records.PendingUpload,
     "pools": side_records.PoolSettings,
     "gate": side_records.Limiter,
+    "tag": TagEntry,
 }
 _NOT_SHOWN = {"birth", "writer", "revision", "tail", "origin", "seeds", "version", "created_at"}
 

@@ -24,7 +24,7 @@ from perdure.model.side_records import (
     PoolSettings,
     RewindRecord,
 )
-from tests.simulation import audit, debts, histories
+from tests.simulation import audit, debts, histories, tags
 from tests.simulation.application import hook_key
 from tests.simulation.mirror import describe, name_of
 from tests.simulation.scheduler import START
@@ -60,6 +60,7 @@ class Monitor:
         debts.on_commit(self._world, process, changes)
         self._world.limits.on_commit(process, changes)
         histories.on_commit(self._world, changes)
+        tags.on_commit(self._world, changes)
         for old, new in changes:
             match new or old:
                 case Workflow():

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.simulation import debts, limits, slots
+from tests.simulation import debts, limits, slots, tags
 
 DAY = 86_400
 EVENT_NAMES = ("red", "blue")
@@ -64,6 +64,9 @@ class Author:
 
     def debts(self):
         return debts.program(self, self._rng)
+
+    def tagged(self):
+        return tags.program(self, self._rng)
 
     def long_chain(self):
         """Past a page of the order log."""
@@ -177,7 +180,8 @@ WORKLOADS = {
     "collecting": 6,
     "doubtful": 5,
     "conversation": 4,
-    "nested": 14,
+    "nested": 11,
+    "tagged": 3,
     "limited": 6,
     "slots": 2,
     "leases": 4,

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from tests.simulation import audit, debts, slots
+from tests.simulation import audit, debts, slots, tags
 from tests.simulation.faults import Weather
 from tests.simulation.programs import WORKLOADS, Author
 from tests.simulation.scheduler import START, Scheduler
@@ -23,6 +23,7 @@ _THEMES = {
     "doubtful": ["resume"],
     "conversation": ["resume", "restart", "fork"],
     "nested": ["cancel", "resume", "resume"],
+    "tagged": ["fork", "fork", "restart", "reuse_id", "act_on_finish"],
     "patched": ["deploy_patch", "deploy_mistake"],
 }
 _LARGE = ("long_chain", "wide_fan_out")
@@ -50,8 +51,9 @@ def run_seed(account, seed, workload=None, tracing=False):
 
     def write():
         written.append(getattr(author, "chain" if written and workload in _LARGE else workload)())
-        return written[-1], rng.randint(2, 3) if workload == "endless" else 1
+        return written[-1], rng.randint(2, 3) if workload in ("endless", "tagged") else 1
 
+    world.has_tags = workload == "tagged"
     users = Users(world, write)
     clients = [partial(users.start_somehow, f"w{n}") for n in range(rng.choice([1] * 7 + [2]))]
     actions = [name for name in ACTIONS if rng.random() < 0.25] + _THEMES.get(workload, [])
@@ -63,7 +65,8 @@ def run_seed(account, seed, workload=None, tracing=False):
         world.network.ambush = debts.Ambush(world, users)
     if workload == "slots":
         clients.append(partial(slots.lower_limit, world, users))
-    return tell(world, users, clients, resume=rng.random() < 0.6)
+    check = partial(tags.check_listings, world, users)
+    return tell(world, users, clients, resume=rng.random() < 0.6, check=check)
 
 
 def tell(world, users, clients, resume, check=lambda: None):

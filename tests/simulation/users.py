@@ -9,6 +9,7 @@ from perdure import errors
 from perdure.client.client import Client
 from perdure.model.clock import SECOND
 from perdure.model.records import FINISHED, State, StepKind
+from tests.simulation import tags
 from tests.simulation.application import BULK, POOLS
 from tests.simulation.programs import DAY, EVENT_NAMES
 
@@ -62,6 +63,8 @@ class Users:
 
     def start(self, id, **options):
         context = f"start {next(self._serials)}"
+        if self._world.has_tags:
+            options["tags"] = tags.drawn(self._rng)
         starter = self._client.options(id=id, context=context, **options)
         args = self._write()
         self._starts[id] = lambda: starter.start("program", *args)
@@ -204,6 +207,11 @@ class Users:
             self._try(
                 self._client.cleanup_all if row.state in FINISHED else self._client.cancel_all
             )
+
+    def list_by_tags(self, wanted):
+        """The ids, or None if the call failed."""
+        page = self._try(self._client.list_workflows, tags=wanted)
+        return None if page is _UNKNOWN else [status.id for status in page]
 
     def cancel_all(self):
         self._world.has_stopped = True

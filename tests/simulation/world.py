@@ -38,6 +38,7 @@ class World:
         self.tables = Tables(self, account, self.monitor.on_commit)
         self.queues = Queues(self, POOLS)
         self.lambdas = Lambdas(self, Release())
+        self.has_tags = False  # whether every start has some
         # What clients have done that makes more outcomes right.
         self.has_stopped = False
         self.excused = set()
