@@ -32,7 +32,7 @@ TABLE = {
     "ignore_wake": ((), "CREATED", None),
     "draft_fork": ((), "STARTING", "DRAFT"),
     "publish_fork": ((RUNNING,), "DRAFT", "RUNNING"),
-    "receive_events": ((2, NOW), UNFINISHED, None),
+    "receive_events": (({"events_sent": 2}, NOW), UNFINISHED, None),
     "receive_answer": ((NOW,), "STARTING RUNNING BLOCKED REWINDING", None),
     "request_cancel": ((NOW,), "RUNNING REWINDING", None),
     "orphan": ((NOW,), "RUNNING REWINDING", None),
@@ -47,6 +47,7 @@ TABLE = {
     "clear_unpublished": ((), "COMPLETED", None),
     "fail": ((b"e", b"f", NOW), "RUNNING", "FAILED"),
     "cancel": ((NOW,), UNFINISHED, "CANCELED"),
+    "replace": ((STARTING,), "COMPLETED CANCELED", "STARTING"),
     "mark_deleting": ((NOW,), f"{UNFINISHED} DRAFT COMPLETED FAILED CANCELED", "DELETING"),
     "rewind": ((NOW,), "BLOCKED COMPLETED FAILED CANCELED", "REWINDING"),
     "finish_rewind": ((), "REWINDING", "RUNNING"),
@@ -86,7 +87,8 @@ def test_a_finish_past_a_wake_still_sets_its_own_due_time():
     commit = states.commit_turn(before, states.complete(before, b"r", NOW), "writer")
     past = states.despite_wake(commit)
     assert past.set["due_at"] is None
-    assert past.expect == {"run": "run", "generation": 0, "turn": 3, "cancel_requested": False}
+    fence = {"run": "run", "generation": 0, "turn": 3, "cancel_requested": False}
+    assert past.expect == {**fence, "starts_sent": 0}
 
 
 def test_only_a_cancel_a_rewind_and_a_deletion_raise_the_generation():

@@ -82,7 +82,12 @@ def turn_fence(workflow: Workflow) -> dict[str, Any]:
 
 def inbox_fence(workflow: Workflow) -> dict[str, Any]:
     """Holds for as long as the workflow takes events."""
-    return {"inbox": workflow.inbox, "state": ACTIVE | {State.CREATED}}
+    return {"inbox": workflow.inbox, "series": workflow.series, "state": ACTIVE | {State.CREATED}}
+
+
+def timeout_from(workflow: Workflow, now: Millis) -> Millis | None:
+    """Its `timeout_at`, if it is started or rewound now."""
+    return workflow.timeout and max(now, workflow.start_at) + workflow.timeout
 
 
 # Before the code runs.
@@ -94,12 +99,13 @@ def new(id: str, name: str, run: str, inbox: str, origin: str, birth: str, now: 
 
 @transition({Phase.STARTING}, to={Phase.CREATED})
 def create_only(workflow: Workflow) -> Workflow:
-    return workflow._replace(state=State.CREATED, due_at=None)
+    return workflow._replace(state=State.CREATED, due_at=None, timeout_at=None)
 
 
 @transition({Phase.CREATED}, to={Phase.STARTING})
 def begin(workflow: Workflow, now: Millis) -> Update:
-    return Update(workflow, {"state": State.RUNNING, "due_at": now}, expect=state_fence(workflow))
+    changes = {"state": State.RUNNING, "due_at": now, "timeout_at": timeout_from(workflow, now)}
+    return Update(workflow, changes, expect=state_fence(workflow))
 
 
 @transition({Phase.CREATED})
@@ -118,7 +124,7 @@ def draft_fork(workflow: Workflow) -> Workflow:
 def publish_fork(draft: Workflow, original: Workflow) -> Workflow:
     """The copy is whole, so the fork stands where the rewound original does."""
     counts = ("began_at", "steps", "issued", "frontier", "logged", "tail")
-    copied = {name: getattr(original, name) for name in counts}
+    copied = {name: getattr(original, name) for name in (*counts, *_TIMEOUT)}
     return draft._replace(state=State.RUNNING, due_at=draft.created_at, **copied)
 
 
@@ -131,10 +137,10 @@ def _wake(workflow: Workflow, now: Millis, flags: dict[str, Any], **counts: int)
 
 
 @transition(UNFINISHED)
-def receive_events(workflow: Workflow, count: int, now: Millis) -> Update:
-    """The events have taken the next `count` numbers, so no other sender may have."""
+def receive_events(workflow: Workflow, counts: dict[str, int], now: Millis) -> Update:
+    """The events have taken the next numbers, so no other sender may have."""
     expect = {**inbox_fence(workflow), "events_sent": workflow.events_sent}
-    return _wake(workflow, now, {}, events_sent=count)._replace(expect=expect)
+    return _wake(workflow, now, {}, **counts)._replace(expect=expect)
 
 
 @transition(UNFINISHED - {Phase.CREATED})
@@ -146,7 +152,8 @@ def receive_answer(workflow: Workflow, now: Millis) -> Update:
 @transition({Phase.RUNNING, Phase.REWINDING})
 def request_cancel(workflow: Workflow, now: Millis) -> Update:
     """A graceful cancel: the next turn raises `CancelledError` in the code."""
-    return _wake(workflow, now, {"cancel_requested": True})
+    flags = {"cancel_requested": True, "events_at_cancel": workflow.events_sent}
+    return _wake(workflow, now, flags)
 
 
 @transition({Phase.RUNNING, Phase.REWINDING})
@@ -203,6 +210,8 @@ def commit_turn(before: Workflow, after: Workflow, writer: str) -> Update:
     if after.run != before.run:
         changes["answers"] = 0  # one may have come since the read
     fence = {**turn_fence(before), "cancel_requested": before.cancel_requested}
+    if after.state in (State.COMPLETED, State.CANCELED):  # a start event must get the next run
+        fence["starts_sent"] = before.starts_sent
     return Update(before, changes, expect={**fence, "wakes": before.wakes})
 
 
@@ -265,6 +274,18 @@ def commit_cancel(before: Workflow, after: Workflow, graceful: bool) -> Update:
     return Update(before, {**difference(before, after), **racing}, expect=expect)
 
 
+@transition({Phase.COMPLETED, Phase.CANCELED}, to={Phase.STARTING, Phase.CREATED})
+def replace(ended: Workflow, new: Workflow) -> Workflow:
+    """A new run takes the id, with its inbox: see `succession`."""
+    kept = {name: getattr(ended, name) for name in _OF_THE_ID}
+    return new._replace(**kept, series=ended.series + 1)
+
+
+def commit_replacement(ended: Workflow, new: Workflow) -> Update:
+    changes = {**difference(ended, new), "due_at": new.due_at, "turn": ended.turn + 1}
+    return Update(ended, changes, expect={**turn_fence(ended), "state": ended.state})
+
+
 @transition(UNFINISHED | FINISHED | {Phase.DRAFT}, to={Phase.DELETING})
 def mark_deleting(workflow: Workflow, retry_at: Millis, expired: bool = False) -> Update:
     """The row stays due, so a deletion that dies is taken up again at `retry_at`."""
@@ -285,6 +306,7 @@ def rewind(workflow: Workflow, now: Millis, **journal: Any) -> Update:
         generation=workflow.generation + 1,
         turn=workflow.turn + 1,
         finishes=workflow.finishes + (workflow.finished_at is not None),
+        timeout_at=timeout_from(workflow, now),
         **journal,
     )
     # A child's answer, a cancel request or any other wake may have set these since the read.
@@ -309,6 +331,12 @@ def _plan_carried_out(workflow: Workflow) -> Update:
 
 
 _OPEN_WORK = ("open_steps", "oldest_open", "waits_by_name", "answers", "patrol_at")
+_TIMEOUT = ("timeout", "timeout_at", "timed_out")
+_OF_THE_ID = (
+    *("inbox", "events_sent", "events_taken", "starts_sent", "starts_taken", "inline_only"),
+    *("generation", "turn", "writer", "wakes"),
+    *("custom_status", "custom_digest", "stream_cuts", "stream_cut"),
+)
 
 
 def _reset(workflow: Workflow, *fields: str) -> Workflow:

@@ -133,11 +133,13 @@ class Issuer:
         kwargs: dict[str, Any],
         options: Options,
         wait: Wait = NO_WAIT,
+        is_detached: bool = False,
     ) -> Call:
-        """Call a step or a child workflow."""
-        signature = definition.signature
-        call = self._new_call(definition.kind, options.name or definition.name, options)
-        call.definition, call.wait, call.decode = definition, wait, signature.result.decode
+        """Call a step or a child workflow. A detached call is a marker, and gives the run's id."""
+        signature, kind = definition.signature, StepKind.MARKER if is_detached else definition.kind
+        call = self._new_call(kind, options.name or definition.name, options)
+        call.definition, call.wait = definition, wait
+        call.decode = loads if is_detached else signature.result.decode
         # Encoding a history again at each of its turns would take a long replay most of its time.
         imprint = self.journal.imprint_for(call)
         if imprint is not None and imprint == imprint_of(definition, args, kwargs):

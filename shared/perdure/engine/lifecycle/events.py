@@ -28,6 +28,7 @@ class Sending(NamedTuple):
     error: bytes | None = None
     key: str | None = None
     even_if_failed: bool = False
+    start: bytes | None = None  # from `send_or_start`
 
 
 def new_token(engine: Engine, workflow: Workflow, name: str) -> tuple[str, EventToken]:
@@ -37,7 +38,13 @@ def new_token(engine: Engine, workflow: Workflow, name: str) -> tuple[str, Event
 
 
 def token_for(event_id: str, workflow: Workflow, name: str) -> EventToken:
-    return EventToken(workflow.inbox, TOKEN_PREFIX + event_id.partition("-")[2], workflow.id, name)
+    slot = TOKEN_PREFIX + event_id.partition("-")[2]
+    return EventToken(workflow.inbox, slot, workflow.id, name, series=workflow.series)
+
+
+def is_for(token: EventToken, workflow: Workflow) -> bool:
+    """An event id is void for any other run, even one that has taken over the workflow's id."""
+    return (token.inbox, token.series) == (workflow.inbox, workflow.series)
 
 
 def find_token(
@@ -64,16 +71,26 @@ def create_event(engine: Engine, id: str, name: str) -> str:
 def send(engine: Engine, sending: Sending) -> None:
     def attempt() -> None:
         batch = EventBatch(engine)
-        if (event := batch.add(sending)) is None:
-            return
-        try:
-            engine.db.write(*batch.writes())
-        except WriteConflict as conflict:
-            if not (conflict.uncertain and _was_written(engine, event, sending)):
-                raise
-        engine.send(batch.messages())
+        if (event := batch.add(sending)) is not None:
+            write(engine, batch, event, sending)
 
     engine.retry_on_conflict("send the event", attempt)
+
+
+def write(
+    engine: Engine, batch: EventBatch, event: BufferedEvent, sending: Sending, *extra: Write
+) -> None:
+    """Store a batch of one event, along with other writes, or raise `WriteConflict`."""
+    try:
+        engine.db.write(*batch.writes(), *extra)
+    except WriteConflict as conflict:
+        if not (conflict.uncertain and _was_written(engine, event, sending)):
+            raise
+    engine.send(batch.messages())
+
+
+def has_used_key(engine: Engine, workflow: Workflow, key: str | None) -> bool:
+    return key is not None and bool(engine.db.get(DedupKey, workflow.inbox, DEDUP_PREFIX + key))
 
 
 class EventBatch:
@@ -83,9 +100,14 @@ class EventBatch:
         self._engine = engine
         self._targets: dict[str, Workflow] = {}
         self._counts: dict[str, int] = {}
+        self._starts: dict[str, int] = {}
         self._uncreated: set[str] = set()
         self._writes: list[Write] = []
         self._used: set[tuple[str, str]] = set()
+
+    def expect_stored(self, workflow: Workflow) -> None:
+        """Use this row, which the caller has just read."""
+        self._targets[workflow.id] = workflow
 
     def expect_creation(self, workflow: Workflow) -> None:
         self._targets[workflow.id] = workflow
@@ -93,7 +115,8 @@ class EventBatch:
 
     def created(self, workflow: Workflow) -> Workflow:
         """The row to create for a workflow given to `expect_creation`."""
-        return workflow._replace(events_sent=self._counts.get(workflow.id, 0))
+        counted: Workflow = Update(workflow, add=self._additions(workflow.id)).after
+        return counted
 
     def add(self, sending: Sending) -> BufferedEvent | None:
         """None if the event's key has been used before."""
@@ -107,13 +130,13 @@ class EventBatch:
         elif event_id is not None or id is None or name is None:
             raise EventNotFound(f"No event has the id {event_id!r}.")
         workflow = self._targets.get(id) or engine.workflow(id)
-        if token is not None and token.inbox != workflow.inbox:
+        if token is not None and not is_for(token, workflow):
             raise EventNotFound(f"No event has the id {event_id!r}.")
         dedup_key = (
             None if sending.key is None else DedupKey(workflow.inbox, DEDUP_PREFIX + sending.key)
         )
         if dedup_key is not None and (
-            dedup_key in self._used or engine.db.get(DedupKey, *dedup_key)
+            dedup_key in self._used or has_used_key(engine, workflow, sending.key)
         ):
             return None
         if token is None:
@@ -124,13 +147,15 @@ class EventBatch:
         way_out = " With even_if_failed (--even-if-failed), it keeps the event for its resume."
         self._targets[id] = workflow if is_kept else _accepting(workflow, way_out)
         number = workflow.events_sent + self._counts.get(id, 0)
-        value, error = (
+        value, error, start = (
             None if data is None else engine.payloads.pack(data, workflow.inbox, id)
-            for data in (sending.value, sending.error)
+            for data in (sending.value, sending.error, sending.start)
         )
         key, now = (workflow.inbox, event_slot(number)), engine.clock.now()
         event = BufferedEvent(*key, number, name, now, engine.token(48), value, error, event_id)
+        event = event._replace(series=workflow.series, start=start)
         self._counts[id] = self._counts.get(id, 0) + 1
+        self._starts[id] = self._starts.get(id, 0) + (start is not None)
         self._writes.append(Create(event))
         if dedup_key is not None:
             self._used.add(dedup_key)
@@ -142,25 +167,29 @@ class EventBatch:
 
     def writes(self) -> list[Write]:
         now = self._engine.clock.now()
-        counts = [_count(each, self._counts[each.id], now) for each in self._stored()]
+        counts = [_count(each, self._additions(each.id), now) for each in self._stored()]
         return [*counts, *self._writes]
 
     def messages(self) -> list[Wake]:
         return [Wake(each.id) for each in self._stored() if each.state != State.FAILED]
 
+    def _additions(self, id: str) -> dict[str, int]:
+        counts = {"events_sent": self._counts.get(id), "starts_sent": self._starts.get(id)}
+        return {name: count for name, count in counts.items() if count}
+
     def _stored(self) -> list[Workflow]:
         return [self._targets[id] for id in self._counts if id not in self._uncreated]
 
 
-def _count(workflow: Workflow, count: int, now: Millis) -> Update:
+def _count(workflow: Workflow, counts: dict[str, int], now: Millis) -> Update:
     """A failed workflow is not woken: it is due only when its retention runs out.
 
     If a resume or a cleanup comes first, the state has changed, and the sender reads it again.
     """
     if workflow.state != State.FAILED:
-        return workflow_states.receive_events(workflow, count, now)
-    expect = {"inbox": workflow.inbox, "state": State.FAILED, "events_sent": workflow.events_sent}
-    return Update(workflow, add={"events_sent": count}, expect=expect)
+        return workflow_states.receive_events(workflow, counts, now)
+    expect = {**inbox_fence(workflow), "state": State.FAILED, "events_sent": workflow.events_sent}
+    return Update(workflow, add=counts, expect=expect)
 
 
 def _accepting(workflow: Workflow, if_failed: str = "") -> Workflow:
@@ -201,6 +230,6 @@ def _was_written(engine: Engine, event: BufferedEvent, sending: Sending) -> bool
     if sending.key is not None:
         return False  # its DedupKey will tell
     raise Unavailable(
-        "DynamoDB did not say whether the event was stored. Give send_event a key to make it safe "
+        "DynamoDB did not say whether the event was stored. Give the event a key to make it safe "
         "to send again."
     )

@@ -51,19 +51,11 @@ def start_all(changes: Changes, parent: Workflow, effects: Effects) -> Workflow:
 
 def start_child(engine: Engine, run: RunState, step: Step, call: Call) -> tuple[Step, NewWorkflow]:
     """A new child, and the step's row pointing at it. They go into one transaction."""
-    assert call.definition is not None
-    parent, name = run.workflow, call.definition.name
-    links: dict[str, Any] = {
-        "parent_id": parent.id,
-        "parent_run": parent.run,
-        "parent_step": step.number,
-        "traceparent": parent.traceparent,
-    }
-    child = create.new_workflow(engine, name, call.args, start_at=step.not_before, **links)
+    parent = run.workflow
+    links = {"parent_id": parent.id, "parent_run": parent.run, "parent_step": step.number}
+    child = new_run(engine, run, step, call, **links)
+    name = child.workflow.name
     run_input = child.run_input._replace(
-        retry=stored_retry(engine.app, call.options.retry),
-        pool=call.options.pool,
-        limit_key=call.options.limit_key or run.run_input.limit_key,
         depth=run.run_input.depth + 1,
         strict=run.run_input.strict,
         root_run=run.run_input.root_run or parent.run,
@@ -71,8 +63,21 @@ def start_child(engine: Engine, run: RunState, step: Step, call: Call) -> tuple[
     running = step_states.await_child(step, child.workflow, parent.generation)._replace(
         function=None if name == step.name else name, started_at=engine.clock.now()
     )
-    tags = call.options.tags or tags_of(run.run_input)
-    return running, child._replace(run_input=run_input).tagged(engine, tags)
+    return running, child._replace(run_input=run_input)
+
+
+def new_run(engine: Engine, run: RunState, step: Step, call: Call, **links: Any) -> NewWorkflow:
+    """The run that a call asks for, with the call's options and what it inherits."""
+    assert call.definition is not None
+    name, own = call.definition.name, call.options
+    links["traceparent"] = run.workflow.traceparent
+    new = create.new_workflow(engine, name, call.args, start_at=step.not_before, **links)
+    run_input = new.run_input._replace(
+        retry=stored_retry(engine.app, own.retry),
+        pool=own.pool,
+        limit_key=own.limit_key or run.run_input.limit_key,
+    )
+    return new._replace(run_input=run_input).tagged(engine, own.tags or tags_of(run.run_input))
 
 
 def check_guard(engine: Engine, run: RunState, count: int) -> None:

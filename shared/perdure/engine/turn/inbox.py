@@ -43,6 +43,10 @@ class Inbox:
         number, address = min(firsts)
         return self._events[number], address
 
+    @property
+    def unread(self) -> list[BufferedEvent]:
+        return list(self._events.values())
+
     def holds(self, number: int) -> bool:
         return number in self._events
 
@@ -66,4 +70,4 @@ def _addresses(event: BufferedEvent) -> set[Address]:
 
 
 def _weight(event: BufferedEvent) -> int:
-    return 500 + len(event.value or b"") + len(event.error or b"")
+    return 500 + sum(len(each or b"") for each in (event.value, event.error, event.start))
