@@ -81,6 +81,13 @@ ROUTES = (
         without=("event_id",),
         needs=("name",),
     ),
+    Route(
+        "POST",
+        "/workflows/{id}/send-or-start",
+        "send_or_start",
+        key=("key",),
+        without=("bound_args",),
+    ),
     Route("POST", "/workflows/{id}/event-ids", "create_event", _CREATED),
     Route(
         "POST",

@@ -10,7 +10,17 @@ from typing import Annotated
 
 import typer
 
-from perdure.cli.commands import develop, forms, inspect, manage, resume, start, stream, watch
+from perdure.cli.commands import (
+    develop,
+    forms,
+    inspect,
+    manage,
+    resume,
+    send_or_start,
+    start,
+    stream,
+    watch,
+)
 from perdure.cli.target import PLACE_OPTIONS, targeted
 
 _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
@@ -24,6 +34,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "start": targeted(start.start),
         "begin": targeted(start.begin),
         "send": targeted(start.send),
+        "send-or-start": targeted(send_or_start.send_or_start),
     },
     "Inspect": {
         "list": targeted(inspect.workflows),

@@ -124,6 +124,7 @@ class AsyncStarter:
         handle = await self._runner.run(partial(self._blocking.start, workflow, *args, **kwargs))
         return AsyncHandle(handle, self._runner)
 
+    send_or_start = _converted(Starter.send_or_start, _handle)
     start_many = _converted(Starter.start_many, _handles)
 
 

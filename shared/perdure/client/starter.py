@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, overload
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, overload
 
 from perdure.client.handle import Handle
 from perdure.client.session import Session
@@ -11,6 +11,7 @@ from perdure.errors import InvalidRequest
 from perdure.model.options import Options, takes
 from perdure.sdk import wire
 from perdure.sdk.app import Function, name_of
+from perdure.sdk.event import Event
 from perdure.sdk.tracing import under_current_span
 from perdure.values.tagged import dumps
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+Arguments: TypeAlias = tuple[Any, ...] | list[Any] | Mapping[str, Any]
 
 # What one request of `start_many` holds at most.
 _ITEMS = 100
@@ -63,6 +66,29 @@ class Starter:
         started = client.call("start", **call, options=under_current_span(self._options))
         return Handle(client, started["id"], client.remember(workflow))
 
+    def send_or_start(
+        self,
+        workflow: Function | str,
+        event: Event[Any] | str,
+        value: Any = None,
+        *,
+        args: Arguments | None = None,
+        key: str | None = None,
+    ) -> Handle[Any]:
+        """Send an event to the run with this starter's `id`, starting one if none is unfinished.
+
+        `args`, by position or by name, and the other options apply only to a run that this starts.
+        If a run completes with the event unread, a new one starts with it. A failed run keeps it
+        for its resume. A repeated `key` is delivered once, whichever run has had it.
+        """
+        client = self._client
+        call = wire.call(client.app, workflow, *_split(args))
+        sent = wire.event(None, event, value, None, None, key)
+        sending = {"event": sent["name"], "value": sent["value"], "key": key}
+        options = under_current_span(self._options)
+        started = client.call("send_or_start", **call, **sending, options=options)
+        return Handle(client, started["id"], client.remember(workflow))
+
     def start_many(self, fn: Function | str, items: Iterable[Any]) -> list[Handle[Any]]:
         """Enqueue one run per item. Every item is checked before any is sent, where that can be."""
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):
@@ -83,6 +109,17 @@ class Starter:
             )
             handles += [Handle(client, each["id"], definition) for each in started]
         return handles
+
+
+def _split(args: Arguments | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(args, Mapping) and all(isinstance(name, str) for name in args):
+        return (), dict(args)
+    if not isinstance(args, tuple | list | None):
+        raise InvalidRequest(
+            f"args is a list of the workflow's arguments, or a dict by name; not {args!r:.80}. "
+            "For one argument, write args=[value]."
+        )
+    return tuple(args or ()), {}
 
 
 def _chunks(values: list[Any]) -> Iterator[list[Any]]:

@@ -58,6 +58,7 @@ class Options(BaseModel):
     create_only: bool = False
     run_after: _Seconds | None = None
     run_at: _Time | None = None
+    timeout: _Seconds | None = None
     retention: _Seconds | None = None
     retry: _Retry | bool | None = None
     pool: str | None = None

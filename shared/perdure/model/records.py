@@ -43,7 +43,7 @@ class StepKind(StrEnum):
     SLEEP = "sleep"
     EVENT = "event"
     WORKFLOW = "workflow"
-    MARKER = "marker"  # what ctx.patched and ctx.create_event leave
+    MARKER = "marker"  # what ctx.patched, ctx.create_event and ctx.start_workflow leave
 
 
 class Evidence(StrEnum):

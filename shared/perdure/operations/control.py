@@ -12,15 +12,17 @@ from pydantic import Field, StrictInt
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel as canceling
 from perdure.engine.lifecycle import delete, events, requests
+from perdure.engine.lifecycle import send_or_start as sending_or_starting
 from perdure.engine.recovery import answering
 from perdure.engine.recovery import restart as restarting
 from perdure.engine.recovery import resume as resuming
 from perdure.engine.turn import first_turn
 from perdure.engine.worker import limits
-from perdure.errors import InvalidRequest, Unavailable
+from perdure.errors import InvalidArguments, InvalidRequest, Unavailable
 from perdure.model.choices import Choices
 from perdure.model.options import Options
 from perdure.model.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
+from perdure.model.records import StepKind
 from perdure.operations.parameters import Name, StepKey, StepNumber, StepReference
 from perdure.sdk.views import ResumePlan, Started
 from perdure.store.calling import PermanentAwsError
@@ -101,6 +103,34 @@ def send_event(
         raise InvalidRequest("A wait goes with an id and a name, not event_id or even_if_failed.")
     else:
         answering.answer(engine, sending, wait)
+
+
+def send_or_start(
+    engine: Engine,
+    workflow: Name,
+    event: Name,
+    id: Name | None = None,
+    value: Any = None,
+    args: dict[str, Any] | list[Any] | None = None,
+    kwargs: dict[str, Any] | None = None,
+    bound_args: dict[str, Any] | None = None,
+    key: Name | None = None,
+    options: Options = _NO_OPTIONS,
+) -> Started:
+    """Send an event to the unfinished run with this id, or else start one with the event waiting.
+
+    If a run completes with the event unread, a new one starts with it. A failed run keeps it.
+    """
+    if (id := id or options.id) is None or options.id not in (None, id):
+        raise InvalidRequest("send_or_start needs one id, as in options(id=...).send_or_start().")
+    if (definition := engine.app.require(workflow)).kind is not StepKind.WORKFLOW:
+        raise InvalidArguments(f"{workflow} is a step, and only a workflow can wait for an event.")
+    data = requests.arguments(definition, args, kwargs, bound_args)
+    checked = requests.checked(engine, options.model_copy(update={"id": id}))
+    sending = requests.sending(id, event, value, key=key)
+    sending_or_starting.send_or_start(engine, id, workflow, data, checked, sending)
+    _apply_parallelism(engine, options)
+    return Started(id)
 
 
 def create_event(engine: Engine, id: Name, name: Name) -> str:

@@ -72,6 +72,7 @@ OPERATIONS = {
         control.start_many,
         control.begin,
         control.send_event,
+        control.send_or_start,
         control.create_event,
         control.cancel,
         control.resume,

@@ -23,6 +23,7 @@ from typing import (
 
 from perdure.errors import InvalidArguments, InvalidRequest
 from perdure.model.clock import Duration, instant, span, to_datetime
+from perdure.model.keys import PATCH_PREFIX
 from perdure.model.policies import Retry, check_count, check_name, check_retry, check_timeout
 from perdure.model.records import StepKind
 from perdure.model.tags import Tags, merged
@@ -30,7 +31,9 @@ from perdure.replay.commands import NO_OPTIONS, NO_WAIT, Call, Options, Wait, re
 from perdure.replay.fanout import fan_out
 from perdure.replay.issuer import Issuer
 from perdure.replay.logger import WorkflowLogger
+from perdure.sdk import wire
 from perdure.sdk.app import Definition, Function
+from perdure.sdk.builtin_steps import SEND_EVENT
 from perdure.sdk.event import Event
 from perdure.values.codec import codec_for
 from perdure.values.tagged import check_size, dumps, tag
@@ -174,6 +177,20 @@ class Context:
         return self._call(definition, args, kwargs)
 
     @overload
+    def start_workflow(
+        self, workflow: Callable[Concatenate[Context, P], Async[R]], /, *a: P.args, **k: P.kwargs
+    ) -> Pending[str]: ...
+    @overload
+    def start_workflow(self, workflow: str, /, *a: Any, **k: Any) -> Pending[str]: ...
+    def start_workflow(self, workflow: Function | str, /, *args: Any, **kwargs: Any) -> Any:
+        """Start a run that outlives this one, exactly once, and give its id."""
+        definition = self._issuer.app.require(workflow)
+        if (name := self._options.name or f"start:{definition.name}").startswith(PATCH_PREFIX):
+            raise InvalidRequest(f"Names that start with {PATCH_PREFIX!r} are for ctx.patched.")
+        options = self._options._replace(name=name)
+        return self._issuer.call_function(definition, args, kwargs, options, is_detached=True)
+
+    @overload
     def map(
         self,
         step_or_workflow: Mapper[T, R],
@@ -292,6 +309,23 @@ class Context:
         name = check_name(name.name if isinstance(name, Event) else name, "An event's name")
         args = {"name": name}
         return self._issuer.call_builtin(StepKind.MARKER, "create_event", args, self._options)  # type: ignore[return-value]
+
+    def send_event(
+        self,
+        id: str | None = None,
+        name: Event[Any] | str | None = None,
+        value: Any = None,
+        *,
+        error: str | BaseException | None = None,
+        event_id: str | None = None,
+        key: str | None = None,
+        even_if_failed: bool = False,
+    ) -> Pending[None]:
+        """Send a run an event, exactly once. It takes and raises what `Client.send_event` does."""
+        event = wire.event(id, name, value, error, event_id, key, even_if_failed)
+        given = {field: it for field, it in event.items() if it is not None}
+        options = self._options._replace(name=self._options.name or "send_event", inline=True)
+        return self._issuer.call_function(SEND_EVENT, (), given, options)  # type: ignore[return-value]
 
     def patched(self, name: str) -> bool:
         """False only for a workflow that passed this point before the patch existed."""

@@ -47,6 +47,7 @@ def start_options(options: Mapping[str, Any]) -> dict[str, Any]:
         "context": _value,
         "tags": lambda value, _: check_tags(value),
         "run_after": _seconds,
+        "timeout": _seconds,
         "retention": _seconds,
         "run_at": moment,
         "retry": _retry,

@@ -35,6 +35,7 @@ def start(
     create_only: Annotated[bool, typer.Option("--create-only", help="Wait for `begin`.")] = False,
     after: Annotated[str | None, _option("DURATION", "Run after this long, as in 2h.")] = None,
     at: Annotated[str | None, _option("TIME", "Run at this time: UTC, or with an offset.")] = None,
+    timeout: Annotated[str | None, _option("DURATION", "Fail it after this long.")] = None,
     retention: Annotated[
         str | None, _option("DURATION", "Delete it so long after it ends.")
     ] = None,
@@ -67,6 +68,8 @@ def start(
         options["tags"] = parsing.tags(tag)
     if on_complete_state:
         options["on_complete_states"] = on_complete_state
+    if timeout is not None:  # left out otherwise, for a deployment that is older than it
+        options["timeout"] = parsing.seconds(timeout, "--timeout")
     given = parsing.arguments(arguments or [])
     try:
         started = target.client.call("start", workflow=workflow, **given, options=options)

@@ -61,6 +61,8 @@ def checked(engine: Engine, given: Options) -> Options:
     if (states := given.on_complete_states) is not None and not (states and given.on_complete):
         raise InvalidRequest("on_complete_states needs an on_complete, and at least one state.")
     inbound(given.context, "The context")
+    if given.timeout is not None and not span(given.timeout, "timeout"):
+        raise InvalidRequest("timeout must be above 0.")
     if given.retention is not None:
         span(given.retention, "retention")
     if given.pool is not None:

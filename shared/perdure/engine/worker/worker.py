@@ -25,6 +25,7 @@ from perdure.model.clock import SECOND, Millis
 from perdure.model.messages import Delayed, Wake, Work
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import LEASE_GRACE, State, Step, StepState, Workflow
+from perdure.sdk import builtin_steps
 from perdure.store.calling import WriteConflict
 from perdure.store.patience import TO_THE_END, patience
 
@@ -137,7 +138,8 @@ class Worker:
         engine, workflow, step = self._engine, claim.workflow, claim.step
         self._slice.note(step)
         self._leases.note_start(step)
-        definition = engine.app.steps.get(step.function or step.name)
+        name = step.function or step.name
+        definition = builtin_steps.STEPS.get(name) or engine.app.steps.get(name)
         if definition is None or definition.kind != step.kind:
             self._hand_back(claim)
             return None
