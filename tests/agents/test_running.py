@@ -1,6 +1,8 @@
 """An unchanged agent in a workflow: its steps, its tools, its errors and its approvals."""
 
 import asyncio
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date, timedelta
@@ -111,6 +113,18 @@ def test_a_model_given_by_name_is_made_where_it_is_used(app, llm, client, monkey
 
     assert start(app, client, agent, ["What is it?", picture]).result() == "A kettle."
     assert picture.data_uri in str(llm.requests[0])
+
+
+def test_a_named_models_sdk_is_imported_with_the_agent_and_not_by_workflow_code():
+    program = """
+import sys, perdure, pydantic_ai
+from perdure.integrations.pydantic_ai import PerdureDurability
+assert "openai" not in sys.modules
+for model in ("our-alias", "our:alias", "openai:gpt-test"):
+    pydantic_ai.Agent(model, name="a", capabilities=[PerdureDurability(perdure.App())])
+assert "openai" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 class Parcel(BaseModel):

@@ -7,6 +7,7 @@ not export yet.
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Self
 
@@ -24,7 +25,8 @@ from pydantic_ai.durable_exec import (
     conversation_id_from_run_id,
     replay_scope,
 )
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, parse_model_id
+from pydantic_ai.providers import infer_provider_class
 
 from perdure import App, DefinitionError, Retry, current_context
 from perdure.integrations.opentelemetry import join_trace
@@ -104,6 +106,7 @@ class PerdureDurability(BaseDurabilityCapability[Any]):
         if self._event_stream_handler is not None:  # or it would be registered at its first use
             self._bound_event_operation = self._bind_event_operation(self._backend)
         super()._bind_to_agent(agent)
+        _import_sdk(agent.model)
 
     def _companion_capabilities(self) -> list[AbstractCapability[Any]]:
         return [_Repeatable(), *super()._companion_capabilities()]
@@ -158,6 +161,13 @@ class PerdureDurability(BaseDurabilityCapability[Any]):
                 pass
 
         return relay if self._stream else own
+
+
+def _import_sdk(model: object) -> None:
+    """A model's name is resolved in workflow code, where an import of seconds counts as a stall."""
+    if isinstance(model, str) and (provider := parse_model_id(model)[0]) is not None:
+        with suppress(ValueError, ImportError):  # an alias, or else the run says what is wrong
+            infer_provider_class(provider)
 
 
 class _Repeatable(AbstractCapability[Any]):
