@@ -1,4 +1,7 @@
-"""A copy of the example's folder, started as its README says, and driven through HTTP."""
+"""A copy of the example's folder, started as its README says, and driven through HTTP.
+
+One test takes the tour in Chromium, which must be on PATH.
+"""
 
 import json
 import os
@@ -12,8 +15,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+from playwright.sync_api import expect
 
 from tests.agents.llm import Anthropic
+from tests.console.browser.chromium import chromium
 from tests.libraries.provider import API_KEY
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "helpdesk"
@@ -43,6 +48,12 @@ def helpdesk(folder, **settings):
             process.communicate()
 
 
+def ask(http, question):
+    reply = http.post("/tickets", json={"question": question})
+    assert reply.is_success, reply.text
+    return reply.json()["id"]
+
+
 def until(http, id, is_ready):
     deadline = time.monotonic() + PATIENCE
     while not is_ready(ticket := http.get(f"/tickets/{id}").json()):
@@ -69,7 +80,7 @@ def test_an_approval_two_outages_and_nothing_is_paid_twice(tmp_path):
     with helpdesk(tmp_path) as http:
         assert "<h1>Helpdesk</h1>" in http.get("/").text
         assert "STAND-IN" in http.get("/stand-in/").json()["model"]
-        id = http.post("/tickets", json={"question": "Order 81 is broken."}).json()["id"]
+        id = ask(http, "Order 81 is broken.")
 
         # Tokens arrive while the ticket cannot yet have ended.
         live = tokens(http, id)
@@ -98,12 +109,44 @@ def test_an_approval_two_outages_and_nothing_is_paid_twice(tmp_path):
         assert http.get("/tickets/unknown/tokens").status_code == 404
 
 
+def test_the_readmes_tour_in_a_browser(tmp_path):
+    said = [
+        "Let me look at that order.",
+        "I am sorry about the kettle. I will ask for a refund.",
+        "Your refund of 29.90 is on its way.",
+    ]
+    wait = {"timeout": PATIENCE * 1000}
+    with helpdesk(tmp_path) as http, chromium() as browser:
+        page, errors = browser.new_page(), []
+        page.set_default_timeout(**wait)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(str(http.base_url))
+        replies, outage = page.locator("#reply p"), page.get_by_label("the shop")
+
+        page.get_by_role("button", name="Ask").click()
+        expect(replies).to_have_text(said[:2], **wait)
+        with page.expect_response("**/stand-in/down"):
+            outage.check()
+        page.get_by_role("button", name="Approve").click()
+        expect(page.locator("#failure")).to_contain_text("503", **wait)
+
+        page.reload()
+        expect(outage).to_be_checked(**wait)
+        with page.expect_response("**/stand-in/down"):
+            outage.uncheck()
+        page.get_by_role("button", name="Resume").click()
+
+        expect(replies).to_have_text(said, **wait)
+        expect(page.locator("#bill")).to_contain_text("Model requests: 3. Refunds: 1.", **wait)
+        assert errors == []
+
+
 @pytest.mark.parametrize("vendor", [Anthropic])
 def test_the_usual_variables_choose_a_provider_and_a_denial_pays_nothing(tmp_path, llm):
     llm.calls(("refund_order", {"order": 81}))
     llm.says("I may not.")
     with helpdesk(tmp_path, ANTHROPIC_API_KEY=API_KEY, ANTHROPIC_BASE_URL=llm.provider.url) as http:
-        id = http.post("/tickets", json={"question": "Refund order 81."}).json()["id"]
+        id = ask(http, "Refund order 81.")
         approval = until(http, id, lambda ticket: ticket["approval"])["approval"]
         http.post("/approvals", json={"id": approval["id"], "approved": False})
 
