@@ -133,12 +133,15 @@ def test_fail_fix_and_resume_is_one_loop(shop, launch):
 
     edit(shop / "mail.py", "IS_UP = 0", "IS_UP = (")
     server.says(r"SyntaxError.*\(mail\.py, line 2\)")
+    warning = server.http("POST", "/invoke", {"op": "pools"})[1]["warning"]
+    assert warning.endswith("(mail.py, line 2)\nThe code from before goes on.")
     assert {each.result(timeout=60) for each in client.start_many("meet", [1, 2])} == {0, 1}
 
     edit(shop / "mail.py", "IS_UP = (", "from shop.settings import IS_UP")
     server.says("No module named 'shop.settings'")
     (shop / "settings.py").write_text("IS_UP = 0")
     server.says("Reloaded")
+    assert "warning" not in server.http("POST", "/invoke", {"op": "pools"})[1]
 
     # A step that outlasts a reload raises the old class, and the new code still catches it.
     paying = client.start("pay")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from importlib.resources import files
 from pathlib import PurePath
@@ -27,8 +27,8 @@ _KINDS = {
 _log = logging.getLogger("perdure.console")
 
 
-def wsgi(client: Client) -> WSGIApplication:
-    """The console for `client`'s deployment, behind `guard`."""
+def wsgi(client: Client, warning: Callable[[], str | None] = lambda: None) -> WSGIApplication:
+    """The console for `client`'s deployment, behind `guard`. Every page shows the `warning`."""
     # A path is only ever a key of this table, so none can lead out of the folder.
     pages = {
         f"/{file.name}": (kind, file)
@@ -49,7 +49,10 @@ def wsgi(client: Client) -> WSGIApplication:
             kind, file = pages[path]
             return send(respond, HTTPStatus.OK, kind, file.read_bytes())
         body = environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-        return send(respond, HTTPStatus.OK, JSON, dumps(_answer(client, body)))
+        reply = _answer(client, body)
+        if words := warning():
+            reply = {**reply, "warning": words}
+        return send(respond, HTTPStatus.OK, JSON, dumps(reply))
 
     return guard(app)
 

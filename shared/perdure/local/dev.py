@@ -104,7 +104,7 @@ class _Deployment:
         self._triggers = Triggers(account, hold_alarms=True)
         self._is_stopping = self._is_unsaved = False
         self._save_at = 0.0
-        self._last_problem: str | None = None
+        self._problems: dict[str, str | None] = {"load": None, "save": None}
         with code.loaded() as app:
             self._triggers.deploy(app.pools.values())
         self._kept = file.load(account, self._triggers, self._clock.now()) if file else 0
@@ -124,7 +124,7 @@ class _Deployment:
 
     def site(self) -> WSGIApplication:
         api = console.guard(gateway.wsgi(partial(self._request, "api")))
-        pages = console.wsgi(self._client)
+        pages = console.wsgi(self._client, lambda: "\n".join(filter(None, self._problems.values())))
 
         def app(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
             if not environ["PATH_INFO"].startswith("/api/"):
@@ -156,7 +156,9 @@ class _Deployment:
                 try:
                     self.save()
                 except PerdureError as error:
-                    self._complain(str(error))
+                    self._complain("save", str(error))
+                else:
+                    self._problems["save"] = None
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -185,11 +187,11 @@ class _Deployment:
                 with self._code.loaded() as app:
                     self._triggers.deploy(app.pools.values())
             except DefinitionError as error:
-                self._complain(str(error), "The code from before goes on.")
+                self._complain("load", str(error), "The code from before goes on.")
                 return
             self._create_tables()
             self._functions.deploy(app)
-        self._last_problem = None
+        self._problems["load"] = None
         self._narrator.note("Reloaded the code.")
 
     def _create_tables(self) -> None:
@@ -204,10 +206,11 @@ class _Deployment:
                 for name in created:
                     self._narrator.note(f"Created the table {name}.")
 
-    def _complain(self, problem: str, *details: str) -> None:
-        if problem != self._last_problem:
+    def _complain(self, about: str, problem: str, *details: str) -> None:
+        """Say it once in the terminal, and in the console for as long as it lasts."""
+        before, self._problems[about] = self._problems[about], "\n".join([problem, *details])
+        if self._problems[about] != before:
             self._narrator.note(problem, *details)
-        self._last_problem = problem
 
     def _request(self, function: FunctionName, payload: dict[str, Any]) -> dict[str, Any]:
         if self._is_stopping:  # what it did might not be saved

@@ -89,6 +89,25 @@ def server(runtime, traffic, hooks):
 
 
 @pytest.fixture
+def lose_reply(page):
+    """The next request for this operation is carried out, and the page never hears of it."""
+
+    def lose_reply(op):
+        lost = []
+
+        def intercept(route):
+            if lost or route.request.post_data_json["op"] != op:
+                route.continue_()
+            else:
+                lost.append(route.fetch())
+                route.fulfill(body="")
+
+        page.route("**/invoke", intercept)
+
+    return lose_reply
+
+
+@pytest.fixture
 def complaints():
     return []
 

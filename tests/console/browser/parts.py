@@ -27,3 +27,10 @@ def confirm(page, label):
 
 def expect_state(page, state):
     expect(page.locator(".title .badge")).to_have_text(state)
+
+
+def refusal(page, label, words):
+    """Press the dialog's button, which must be refused with these words."""
+    dialog = page.get_by_role("dialog")
+    button(dialog, label).click()
+    expect(dialog.get_by_role("alert")).to_contain_text(words)

@@ -2,10 +2,11 @@
 
 import asyncio
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import Literal
 
-from perdure import App, Completion, Context, Pool, Retry, current_step
+from perdure import App, Completion, Context, Pool, Retry, RetryAfter, current_step
 
 MARKUP = '<img src=x onerror="alert(1)"></div>&amp; #/?%'
 
@@ -163,9 +164,50 @@ async def keep(
     pass
 
 
+@dataclass
+class Verdict:
+    approved: bool
+    note: str | None = None
+
+
+@app.workflow
+async def review(ctx: Context) -> list[bool]:
+    return [(await ctx.wait_for_event("verdict", Verdict)).approved for _ in range(2)]
+
+
+@app.workflow
+async def supervise(ctx: Context) -> None:
+    try:
+        await ctx.run_workflow(review)
+    finally:
+        await ctx.wait_for_event("tidied")
+
+
+@app.workflow
+async def invoice(
+    ctx: Context,
+    customer: str,
+    account: int,
+    amount: Decimal,
+    verdict: Verdict,
+    due: datetime | None,
+    currency: Literal["EUR", "USD"] = "EUR",
+    urgent: bool = False,
+    rate: float = 0.2,
+    *notes: str,
+    **extras: int,
+) -> str:
+    return repr((customer, account, amount, verdict, due, currency, urgent, rate, notes, extras))
+
+
 @app.workflow
 async def growing(ctx: Context) -> None:
     await asyncio.gather(*(ctx.sleep(0) for _ in range(200)))
     await ctx.wait_for_event("ready")
     await ctx.wait_for_event("more")
     await asyncio.gather(*(ctx.sleep(0) for _ in range(200)))
+
+
+@app.action(pool="carrier", retry=Retry(max_attempts=2))
+def throttled() -> None:
+    raise RetryAfter(600, pause_pool=True)

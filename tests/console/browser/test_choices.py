@@ -92,6 +92,7 @@ def test_an_event_and_a_result_are_given_to_a_failed_run(page, runtime):
     dialog = opened(page, "Send event")
     dialog.get_by_label("Name").fill("quantity")
     dialog.get_by_label("Value").fill("1")
+    dialog.get_by_label("Send it unchecked").check()
     confirm(page, "Send")
 
     button(page, "Resume").click()

@@ -1,48 +1,100 @@
-// What an operator can do to a run or a pool. Each returns when its dialog has closed.
+// What an operator can do to one run. Each returns when its dialog has closed.
 
-import { Verbatim, call } from "./api.js";
+import { call } from "./api.js";
 import { ask, checkbox } from "./dialog.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { runAddress } from "./routes.js";
 import { count, field } from "./widgets.js";
 
-export function restart({ id, steps }, number) {
+/** A second press after a lost reply, or a colleague's, must not run the steps once more. */
+export async function requireUnmoved({ id, created_at, generation }) {
+  const now = await call("status", { id });
+  if (now.generation !== generation || now.created_at !== created_at) {
+    throw new Error(
+      "The run has been resumed, restarted or canceled since this dialog opened, perhaps by your" +
+        " last press. Nothing more was done. Close this, and look at how it stands now.",
+    );
+  }
+}
+
+/** A resume or a restart in place forgets a graceful cancel that the code has not acted on. */
+export function cancelWithdrawal({ cancel_requested }) {
+  const words =
+    "A graceful cancel is pending. Withdraw it: the run goes on, unless its cleanup has begun" +
+    " and those steps are kept.";
+  return cancel_requested && checkbox(words, { required: true })[1];
+}
+
+export function restart(status, number) {
+  const { id, steps } = status;
   const from = h("input", { type: "number", min: 0, max: Math.max(0, steps - 1), value: number });
   const [fork, forkChoice] = checkbox("Do it in a new run, and leave this one as it is");
-  const effect = h("p.warning");
-  const explain = () => {
+  const [effect, consent] = [h("p.warning"), h("div")];
+  const withdrawal = cancelWithdrawal(status);
+  const key = crypto.randomUUID();
+  function explain() {
+    const dropped = `Step ${from.value} and all after it (up to ${count(Math.max(0, steps - from.value), "step")})`;
+    const fate = fork.checked
+      ? "are left out of the new run."
+      : "are dropped, with their events and children.";
     effect.textContent =
       from.value === ""
         ? "No step is dropped: the journal is replayed as it is."
-        : `Step ${from.value} and all after it (up to ${count(Math.max(0, steps - from.value), "step")})` +
-          " are dropped, with their events and children. Their side effects will happen again.";
-  };
-  from.addEventListener("input", explain);
+        : `${dropped} ${fate} Their side effects will happen again.`;
+    fill(consent, !fork.checked && withdrawal);
+  }
+  for (const control of [from, fork]) control.addEventListener("input", explain);
   explain();
   return ask({
     title: `Restart ${id}`,
-    body: [field("From step", from), effect, forkChoice],
+    body: [field("From step", from), effect, forkChoice, consent],
     confirm: "Restart",
     isDestructive: true,
     async act() {
       const from_step = from.value === "" ? null : from.valueAsNumber;
-      const forked = await call(fork.checked ? "fork" : "restart", { id, from_step });
-      if (forked) location.hash = runAddress(forked.id);
-      return forked ? "Started a new run." : "Restarted.";
+      if (fork.checked) {
+        location.hash = runAddress((await call("fork", { id, from_step, key })).id);
+        return "Started a new run.";
+      }
+      await requireUnmoved(status);
+      await call("restart", { id, from_step });
+      return "Restarted.";
     },
   });
+}
+
+/** Why no cleanup step could run, if none could. */
+export function whyNotGraceful({ state, reason }) {
+  if (state === "blocked") {
+    return "It is blocked, so its cleanup steps cannot run. To have them run, unblock it first.";
+  }
+  const hasBegun = state !== "created" && reason !== "start_time";
+  return hasBegun ? null : "It has not begun, so it has nothing to clean up.";
 }
 
 export function cancel(id) {
   const [graceful, choice] = checkbox(
     "Gracefully: raise CancelledError, so that its cleanup steps run",
   );
+  const body = call("status", { id }).then((status) => {
+    const isAsked =
+      status.cancel_requested &&
+      "A graceful cancel is under way. This ends the run at once, and the rest of its cleanup" +
+        " does not run.";
+    const obstacle = whyNotGraceful(status) ?? isAsked;
+    return [
+      h("p", null, "Its children are canceled too. A step that is running finishes."),
+      obstacle ? h("p.warning", null, obstacle) : choice,
+    ];
+  });
   return ask({
     title: `Cancel ${id}`,
-    body: [h("p", null, "Its children are canceled too. A step that is running finishes."), choice],
+    body,
     confirm: "Cancel the run",
     isDestructive: true,
     async act() {
+      const obstacle = graceful.checked && whyNotGraceful(await call("status", { id }));
+      if (obstacle) throw new Error(`Nothing was done. ${obstacle}`);
       await call("cancel", { id, graceful: graceful.checked });
       return graceful.checked ? "Asked the run to cancel." : "Canceled.";
     },
@@ -55,84 +107,5 @@ export function begin(id) {
     body: h("p", null, "It was started with create_only, and will now run."),
     confirm: "Begin",
     act: () => call("begin", { id }).then(() => "Begun."),
-  });
-}
-
-/** `wait` is the step that the event is meant for, if it is known. */
-export function sendEvent(id, wait, hasFailed) {
-  const event_id = wait?.event_id;
-  const name = h("input", { required: true, value: wait?.name, readonly: Boolean(event_id) });
-  const value = h("textarea", { rows: 4, spellcheck: "false", autofocus: Boolean(wait) });
-  const [isError, choice] = checkbox("Send this text as an error instead");
-  // Sending the same thing again after a lost reply must not deliver it twice.
-  const keys = new Map();
-  return ask({
-    title: `Send an event to ${id}`,
-    body: [
-      hasFailed && h("p", null, "The run has failed. It keeps the event until it is resumed."),
-      field("Name", name),
-      field("Value", value, 'JSON, such as true, "yes" or {"amount": 5}. Empty is null.'),
-      choice,
-    ],
-    confirm: "Send",
-    async act() {
-      const to = event_id ? { event_id } : { id, name: name.value };
-      const what = isError.checked
-        ? { error: value.value }
-        : { value: new Verbatim(value.value.trim() || "null") };
-      const sending = JSON.stringify([to, what]);
-      if (!keys.has(sending)) keys.set(sending, crypto.randomUUID());
-      const how = { key: keys.get(sending), even_if_failed: hasFailed || null };
-      await call("send_event", { ...to, ...what, ...how });
-      return `Sent ${name.value}.`;
-    },
-  });
-}
-
-export function changeLimit(name) {
-  const limit = h("input", { type: "number", min: 0, required: true });
-  const body = call("pools").then((pools) => {
-    const pool = pools.find((each) => each.name === name);
-    if (!pool) throw new Error(`The deployed code has no pool named ${name}.`);
-    limit.value = pool.max_parallelism || pool.declared_parallelism;
-    const hint =
-      `Now ${pool.max_parallelism}; the code declares ${pool.declared_parallelism}.` +
-      " A change needs no deploy, and outlives deploys.";
-    return field("Steps at once", limit, hint);
-  });
-  const act = () => setLimit(name, limit.valueAsNumber);
-  return ask({ title: `Limit of pool ${name}`, body, confirm: "Set the limit", act });
-}
-
-export function pause(name) {
-  return ask({
-    title: `Pause pool ${name}`,
-    body: h(
-      "p",
-      null,
-      "Running steps finish. The others wait until the pool is given a limit again.",
-    ),
-    confirm: "Pause",
-    act: () => setLimit(name, 0),
-  });
-}
-
-async function setLimit(pool, limit) {
-  await call("configure", { pool, max_parallelism: limit });
-  return limit ? `Pool ${pool} runs ${count(limit, "step")} at once.` : `Pool ${pool} is paused.`;
-}
-
-export function dismiss({ id, on_complete, workflow_id }) {
-  return ask({
-    title: `Dismiss ${on_complete}`,
-    body: h(
-      "p",
-      null,
-      `The failure is deleted, and it will never run for this finish of ${workflow_id}.`,
-    ),
-    confirm: "Dismiss",
-    isDestructive: true,
-    // One whose function is missing is blocked, which counts as unfinished.
-    act: () => call("cleanup", { id, force: true }).then(() => "Dismissed."),
   });
 }

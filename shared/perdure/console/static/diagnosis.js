@@ -38,7 +38,9 @@ export function diagnosis(status, culprit, controls) {
       return panel(
         [
           "Failed",
-          where ?? " in the workflow's code",
+          error?.type === "WorkflowTimeout"
+            ? " at its timeout"
+            : (where ?? " in the workflow's code"),
           culprit?.attempts > 1 && ` after ${culprit.attempts} attempts`,
         ],
         resume,
@@ -61,6 +63,19 @@ export function diagnosis(status, culprit, controls) {
         ? panel("Waiting for", null, reasons(status.in_progress, controls))
         : panel(`Waiting for ${status.waiting_for}`);
   }
+}
+
+/** What a person should know of the run, whatever its state. */
+export function cautions({ state, cancel_requested, unread_events, finished_at }) {
+  const canceling =
+    state === "blocked"
+      ? "A graceful cancel is pending. Its cleanup steps cannot run while it is blocked."
+      : "A graceful cancel is under way. The run ends when its code has cleaned up.";
+  const fate = state === "completed" ? "" : " What is unread is kept for a resume.";
+  const unread = `It finished with ${count(unread_events, "event")} unread.${fate}`;
+  return [cancel_requested && canceling, finished_at && unread_events > 0 && unread]
+    .filter(Boolean)
+    .map((words) => h("p.warning", null, words));
 }
 
 function waysPast({ number, name }, error, controls) {
@@ -89,7 +104,8 @@ export function remedy(step, controls, look) {
   if (!step.waiting_for) return null;
   if (step.kind === "event") return offer("Send event", step.name, () => controls.sendEvent(step));
   const changeLimit = () => controls.changeLimit(step.pool);
-  if (isPaused(step)) return offer("Unpause", step.pool, changeLimit);
+  // A pause that a RetryAfter asked for ends by itself, and no limit shortens it.
+  if (isPaused(step)) return !step.until && offer("Unpause", step.pool, changeLimit);
   if (!POOL_LIMITS.includes(step.reason)) return null;
   return button("Change limit", changeLimit, { about: step.pool });
 }

@@ -1,12 +1,15 @@
 // Nothing is changed without a dialog that says what will happen. A refusal is shown in it, and
 // what was typed stays.
 
+import { SLOW_MILLIS } from "./api.js";
 import { fill, h } from "./dom.js";
 import { announce, button } from "./widgets.js";
 
+const SLOW = "This is taking long. What has been sent may take effect even if you close this.";
+
 /**
  * `body` may be a promise, and nothing can be confirmed until it is shown. `act` returns the words
- * to announce. The promise that this returns settles when the dialog has closed.
+ * to announce, and its signal aborts when the dialog is closed. The promise that this returns settles when the dialog has closed.
  */
 export function ask({ title, body, confirm, isDestructive = false, act }) {
   const content = h("div.content", null, h("p.muted", null, "Loading…"));
@@ -23,6 +26,7 @@ export function ask({ title, body, confirm, isDestructive = false, act }) {
     h("footer", null, back, submit),
   );
   const dialog = h("dialog", { "aria-labelledby": titleId }, form);
+  const closing = new AbortController();
   let isActing = false;
 
   async function onsubmit(event) {
@@ -31,13 +35,17 @@ export function ask({ title, body, confirm, isDestructive = false, act }) {
     isActing = true;
     form.ariaBusy = "true";
     fill(problem);
+    const watchdog = setTimeout(() => fill(problem, SLOW), SLOW_MILLIS);
     try {
-      announce(await act());
+      announce(await act(closing.signal));
       dialog.close();
     } catch (error) {
-      if (dialog.open) fill(problem, error.message);
-      else announce(error.message);
+      const isInDoubt = ["Unreachable", "Unavailable"].includes(error.type);
+      const words = error.message + (isInDoubt ? " It may have taken effect all the same." : "");
+      if (dialog.open) fill(problem, words).scrollIntoView({ block: "center" });
+      else announce(words);
     }
+    clearTimeout(watchdog);
     isActing = false;
     form.ariaBusy = null;
   }
@@ -59,7 +67,10 @@ export function ask({ title, body, confirm, isDestructive = false, act }) {
     fill(problem, error.message);
   });
   return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.remove()));
+    dialog.addEventListener("close", () => {
+      closing.abort();
+      resolve(dialog.remove());
+    });
   });
 }
 

@@ -45,6 +45,7 @@ export function inspector(step, canRestart, controls) {
     step.progress !== null && valueBlock("Progress", step.progress),
     step.args !== null && valueBlock("Arguments", step.args),
     state === "completed" && !step.unreadable?.result && valueBlock("Result", step.result),
+    state === "failed" && step.result !== null && valueBlock("Value that was sent", step.result),
     unreadableValues(step.unreadable),
   ];
 }

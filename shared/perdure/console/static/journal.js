@@ -60,7 +60,7 @@ export class Journal {
           : canRevive && (hasEnded || (hasMoved && isWatched));
         if (isDoubtful) this.#current.delete(number);
       }
-      open.forEach((step) => this.#keep(step));
+      for (const step of open) this.#keep(step);
     });
   }
 
@@ -112,7 +112,7 @@ export class Journal {
       this.#steps.delete(number);
       this.#current.add(number);
     }
-    page.items.forEach((step) => this.#keep(step));
+    for (const step of page.items) this.#keep(step);
     if (page.cursor) {
       this.#entrances.set(page.cursor, { order, at: last + direction, cursor: page.cursor });
     }

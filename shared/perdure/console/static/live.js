@@ -1,7 +1,8 @@
 // Keeps a page fresh. Each poll is a paid call, so polls never overlap, slow down while nothing
 // changes or replies are slow, and stop in a hidden tab.
 
-import { fill } from "./dom.js";
+import { SLOW_MILLIS } from "./api.js";
+import { showTrouble } from "./banners.js";
 import { retime } from "./time.js";
 
 const QUICKEST = 1000;
@@ -27,12 +28,15 @@ export function live(signal, load) {
       if (isWanted) seen = undefined;
       isWanted = false;
       const before = seen;
+      const silence = new Error("The server is not answering.");
+      const watchdog = setTimeout(() => signal.aborted || showTrouble(silence), SLOW_MILLIS);
       try {
         seen = JSON.stringify(await load());
         if (!signal.aborted) showTrouble(null);
       } catch (error) {
         if (!signal.aborted) showTrouble(error);
       }
+      clearTimeout(watchdog);
       retime();
       pause = seen === before ? Math.min(pause * EASING, SLOWEST) : QUICKEST;
       if (isWanted) continue;
@@ -48,10 +52,4 @@ export function live(signal, load) {
   signal.addEventListener("abort", () => showTrouble(null));
   poll();
   return refresh;
-}
-
-export function showTrouble(error) {
-  const banner = document.getElementById("trouble");
-  const message = error ? `${error.message} What is shown may be out of date. Trying again…` : "";
-  if (banner.textContent !== message) fill(banner, message || null);
 }

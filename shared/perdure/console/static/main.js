@@ -17,7 +17,7 @@ let visit;
 function show() {
   visit?.abort();
   visit = new AbortController();
-  document.querySelector("dialog")?.close();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   const route = currentRoute();
   const page = PAGES.get(route.section) ?? (route.id ? runPage : runsPage);
   fill(main, page(route, visit.signal));
@@ -29,8 +29,10 @@ function show() {
   // The keyboard and screen readers start each page at its top.
   heading.tabIndex = -1;
   heading.focus();
+  scrollTo(0, 0);
 }
 
+history.scrollRestoration = "manual"; // a page has no height until its first reply
 addEventListener("hashchange", show);
 addEventListener("keydown", (event) => {
   const isTyping = event.target.closest("input, textarea, select, dialog");

@@ -52,7 +52,7 @@ export class Output {
     this.#cursor = this.#readAt = null;
     this.#room = CHARACTERS_AT_ONCE;
     this.#blocks.clear();
-    [this.element, this.#list, this.#more].forEach((part) => fill(part));
+    for (const part of [this.element, this.#list, this.#more]) fill(part);
   }
 
   async #keepUp() {
@@ -76,10 +76,14 @@ export class Output {
     this.#cursor = page.cursor;
     const list = this.#list;
     const isAtEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 8;
-    page.chunks.forEach((chunk) => this.#show(chunk));
+    for (const chunk of page.chunks) this.#show(chunk);
     if (isAtEnd) list.scrollTop = list.scrollHeight;
     if (page.finished) return null;
-    if (this.#room <= 0) fill(this.#more, button("Read more output", () => this.#readMore()));
+    if (this.#room <= 0)
+      fill(
+        this.#more,
+        button("Read more output", () => this.#readMore()),
+      );
     return page.chunks.length > 0;
   }
 

@@ -1,13 +1,13 @@
 // Each pool's limits and backlog, and the way to change or pause it.
 
-import { changeLimit, pause } from "./actions.js";
 import { call } from "./api.js";
 import { h, redraw } from "./dom.js";
+import { changeLimit, pause } from "./limits.js";
 import { live } from "./live.js";
 import { duration, relative } from "./time.js";
 import { badge, button, empty, table } from "./widgets.js";
 
-export function poolsPage(route, signal) {
+export function poolsPage(_route, signal) {
   const rows = h("div", null, empty("Loading…"));
   const control = (label, action, { name }, look) =>
     button(label, () => action(name).then(refresh), { about: name, look });

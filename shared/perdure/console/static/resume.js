@@ -1,10 +1,11 @@
 // The Resume dialog. Each change of a choice is tried as a dry run, so the plan shown is the real one.
 
+import { cancelWithdrawal, requireUnmoved } from "./actions.js";
 import { call } from "./api.js";
 import { Choices } from "./choices.js";
 import { ask, checkbox } from "./dialog.js";
 import { fill, h } from "./dom.js";
-import { button, count, runLink } from "./widgets.js";
+import { button, count, firstOf, runLink } from "./widgets.js";
 
 const STEPS_NAMED = 8;
 const CHILDREN_NAMED = 20;
@@ -14,12 +15,12 @@ const TYPING_MILLIS = 250;
  * `journal`, if there is one, gives names to the steps of the plan. `mismatch` is a question to
  * start with, for a run that is blocked at a step and has no question of its own.
  */
-export function resume(id, journal, mismatch) {
+export function resume(id, { journal, mismatch, title = `Resume ${id}` } = {}) {
   const [force, consent] = checkbox("Resume anyway, and forget every step that is in doubt", {
     required: true,
   });
   const [forChild, planned, forForce] = [h("div.stack"), h("div.stack"), h("div")];
-  let [latest, timer] = [0, null];
+  let [latest, timer, status] = [0, null, null];
   const choices = new Choices(() => {
     clearTimeout(timer);
     timer = setTimeout(refresh, TYPING_MILLIS);
@@ -44,7 +45,7 @@ export function resume(id, journal, mismatch) {
     await journal?.load(named);
     if (turn !== latest) return;
     const isOwn = doubt?.details.workflow_id === id;
-    if (isOwn) doubt.details.questions.forEach((question) => choices.ask(question));
+    for (const question of isOwn ? doubt.details.questions : []) choices.ask(question);
     for (const step of named.map((number) => journal?.step(number))) {
       if (step?.state === "failed" && plan.rerun.includes(step.number)) choices.offerResult(step);
     }
@@ -78,28 +79,25 @@ export function resume(id, journal, mismatch) {
     ];
   }
 
+  async function load() {
+    status = await call("status", { id });
+    await preview(latest);
+    const consents = [forForce, cancelWithdrawal(status)];
+    return [choices.questions, forChild, planned, choices.others, consents];
+  }
+
   return ask({
-    title: `Resume ${id}`,
-    body: preview(latest).then(() => [
-      choices.questions,
-      forChild,
-      planned,
-      choices.others,
-      forForce,
-    ]),
+    title,
+    body: load(),
     confirm: "Resume",
     async act() {
       const chosen = { force: force.checked, ...choices.parameters() };
+      await requireUnmoved(status);
       const { keep, rerun } = await call("resume", { id, ...chosen });
       return `Resumed: ${count(rerun.length, "step")} to rerun, ${keep.length} kept.`;
     },
   }).finally(() => clearTimeout(timer));
 }
-
-const firstOf = (items, most, line) => [
-  items.slice(0, most).map(line),
-  items.length > most && h("li", null, `and ${items.length - most} more`),
-];
 
 function describePlan({ keep, rerun, discard, warnings = [], children = [] }, journal, isForced) {
   const line = (number) => h("li", null, `#${number} ${journal?.step(number)?.name ?? ""}`);

@@ -1,7 +1,7 @@
 // Every view has an address, so it can be bookmarked or pasted to a colleague.
 
 export function address(section, id, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value || value === 0);
+  const given = Object.entries(query).filter(([, value]) => value !== null && value !== undefined);
   const path = id ? `${section}/${encodeURIComponent(id)}` : section;
   return `#/${path}${given.length ? "?" : ""}${new URLSearchParams(given)}`;
 }

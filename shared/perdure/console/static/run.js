@@ -2,14 +2,18 @@
 
 import * as actions from "./actions.js";
 import { call } from "./api.js";
-import { diagnosis } from "./diagnosis.js";
+import { completionPanel } from "./completions.js";
+import { cautions, diagnosis } from "./diagnosis.js";
 import { h, redraw } from "./dom.js";
+import { sendEvent } from "./events.js";
 import { inspector } from "./inspector.js";
 import { Journal } from "./journal.js";
+import { changeLimit } from "./limits.js";
 import { live } from "./live.js";
 import { Output } from "./output.js";
 import { numbered, resume } from "./resume.js";
-import { address, runAddress } from "./routes.js";
+import { runAddress } from "./routes.js";
+import { runsAddress, tagLinks } from "./tags.js";
 import { absolute, elapsed, relative } from "./time.js";
 import { Timeline } from "./timeline.js";
 import {
@@ -18,6 +22,7 @@ import {
   empty,
   errorBlock,
   facts,
+  runBadges,
   runLink,
   table,
   unreadableValues,
@@ -37,6 +42,9 @@ const HISTORY = {
       .join("; "),
 };
 
+// What can change in the summary. All else in it comes with a new `created_at`.
+const SUMMARIZED = ["created_at", "finished_at", "timeout_at", "unread_events"];
+
 const canRestart = (status) => status.finished_at !== null || status.state === "blocked";
 
 export function runPage({ id, parameters }, signal) {
@@ -45,6 +53,7 @@ export function runPage({ id, parameters }, signal) {
     toolbar: h("div.actions"),
     summary: h("div"),
     diagnosis: h("div"),
+    cautions: h("div.stack"),
     customStatus: h("div.values"),
     inspector: h("section.card.inspector", {
       tabindex: -1,
@@ -63,6 +72,7 @@ export function runPage({ id, parameters }, signal) {
   const body = h(
     "div.run",
     { hidden: true },
+    parts.cautions,
     parts.diagnosis,
     parts.customStatus,
     output.element,
@@ -74,12 +84,12 @@ export function runPage({ id, parameters }, signal) {
 
   const thenRefresh = (action) => (subject) => action(subject).then(refresh);
   const controls = {
-    resume: thenRefresh((mismatch) => resume(id, journal, mismatch)),
+    resume: thenRefresh((mismatch) => resume(id, { journal, mismatch, title: resumeTitle() })),
     restart: thenRefresh((number) => actions.restart(status, number)),
     cancel: thenRefresh(() => actions.cancel(id)),
     begin: thenRefresh(() => actions.begin(id)),
-    sendEvent: thenRefresh((wait) => actions.sendEvent(id, wait, status.state === "failed")),
-    changeLimit: thenRefresh(actions.changeLimit),
+    sendEvent: thenRefresh((wait) => sendEvent(status, wait)),
+    changeLimit: thenRefresh(changeLimit),
     reveal(number) {
       timeline.reveal(number);
       timeline.focus();
@@ -108,6 +118,11 @@ export function runPage({ id, parameters }, signal) {
     ]);
     return status;
   });
+
+  function resumeTitle() {
+    const { name, on_complete_for: run } = status;
+    return run ? `Run ${name} again for ${run}` : `Resume ${id}`;
+  }
 
   function mostTelling() {
     const asked = /^\d+$/.test(parameters.step) ? Number(parameters.step) : null;
@@ -157,12 +172,21 @@ export function runPage({ id, parameters }, signal) {
 
   function draw() {
     if (!status || body.hidden) return;
-    const { name, state, args, context, result, error, in_progress, waiting_for } = status;
+    const { state, args, context, result, error, in_progress, waiting_for } = status;
     const culprit = journal.step(error?.step);
     timeline.draw();
-    redraw(parts.state, state, badge);
+    const { cancel_requested, unread_events, completion_failures = [] } = status;
+    redraw(parts.state, { state, cancel_requested }, runBadges);
+    redraw(parts.cautions, [state, cancel_requested, unread_events, completion_failures], () => [
+      cautions(status),
+      completion_failures.map((failure) => completionPanel(failure, refresh)),
+    ]);
     redraw(parts.toolbar, state, toolbar);
-    redraw(parts.summary, [name, status.created_at, status.finished_at], summary);
+    redraw(
+      parts.summary,
+      SUMMARIZED.map((name) => status[name]),
+      () => summary(status),
+    );
     redraw(parts.diagnosis, [state, error, in_progress, waiting_for, culprit], () =>
       diagnosis(status, culprit, controls),
     );
@@ -190,24 +214,14 @@ export function runPage({ id, parameters }, signal) {
   }
 
   function toolbar() {
-    const wait = () => status.in_progress.find((step) => step.kind === "event" && !step.event_id);
-    const from = () => (journal.step(timeline.selected) ? timeline.selected : null);
+    // Not the selected step: one is selected on arrival, and nobody has chosen to drop it.
+    const from = () => status.error?.step ?? null;
     return [
       canRestart(status) && button("Restart", () => controls.restart(from())),
       (!status.finished_at || status.state === "failed") &&
-        button("Send event", () => controls.sendEvent(wait())),
+        button("Send event", () => controls.sendEvent()),
       !status.finished_at && button("Cancel", controls.cancel),
     ];
-  }
-
-  function summary([name, created_at, finished_at]) {
-    return facts({
-      Workflow: h("a", { href: address("runs", null, { name }) }, name),
-      Started: absolute(created_at),
-      Finished: finished_at && relative(finished_at),
-      Duration: elapsed(created_at, finished_at),
-      Parent: status.parent_id && runLink(status.parent_id),
-    });
   }
 
   return [
@@ -215,4 +229,21 @@ export function runPage({ id, parameters }, signal) {
     parts.summary,
     body,
   ];
+}
+
+function summary(status) {
+  const { name, created_at, finished_at, timeout_at } = status;
+  const link = (id) => id && runLink(id);
+  return facts({
+    Workflow: h("a", { href: runsAddress({ name }) }, name),
+    Started: absolute(created_at),
+    Finished: finished_at && relative(finished_at),
+    Duration: elapsed(created_at, finished_at),
+    Timeout: !finished_at && timeout_at && relative(timeout_at),
+    "Unread events": status.unread_events || null,
+    Parent: link(status.parent_id),
+    "Forked from": link(status.forked_from),
+    "on_complete of": link(status.on_complete_for),
+    Tags: tagLinks(status.tags),
+  });
 }

@@ -2,9 +2,9 @@
 // time axis fits them, so ten thousand steps look and cost much the same as ten.
 
 import { axis } from "./axis.js";
+import { showTrouble } from "./banners.js";
 import { fill, h, redraw } from "./dom.js";
 import { isOpen } from "./journal.js";
-import { showTrouble } from "./live.js";
 import { duration, millis } from "./time.js";
 import { count } from "./widgets.js";
 
@@ -125,7 +125,10 @@ export class Timeline {
     const words = this.#search.value.trim().toLowerCase();
     if (!words && this.#shown.selectedIndex === 0) return null;
     const isShown = SHOWN.get(this.#shown.value);
-    const isNamed = (step) => step.name.toLowerCase().includes(words) || `${step.number}` === words;
+    // A step is written "#7 ship" everywhere else, so that finds it too.
+    const isNamed = ({ name, number }) =>
+      name.toLowerCase().includes(words) ||
+      [`${number}`, `#${number}`, `#${number} ${name.toLowerCase()}`].includes(words);
     return (step) => step !== undefined && isShown(step) && isNamed(step);
   }
 

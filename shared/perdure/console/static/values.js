@@ -1,6 +1,7 @@
 // Shows tagged JSON as the Python value that it stands for. A big integer never becomes a double,
 // and a value of any size is drawn a part at a time.
 
+import { Spelled } from "./api.js";
 import { fill, h } from "./dom.js";
 
 const TAG = "$perdure";
@@ -47,8 +48,10 @@ function addMembers(parent, container, level, from = 0) {
   return parent;
 }
 
+const isPlain = (json) => json === null || typeof json !== "object" || json instanceof Spelled;
+
 function asContainer(json) {
-  if (json === null || typeof json !== "object") return null;
+  if (isPlain(json)) return null;
   if (Array.isArray(json)) return { kind: "list", members: json };
   if (!(TAG in json)) return { kind: "dict", members: Object.entries(json), isKeyed: true };
   if (!Array.isArray(json.value)) return null;
@@ -66,7 +69,7 @@ function inline(json) {
 
 function scalar(json) {
   if (typeof text(json) === "string") return h("span.string", null, '"', clipped(text(json)), '"');
-  if (json === null || typeof json !== "object") return h("span.literal", null, String(json));
+  if (isPlain(json)) return h("span.literal", null, String(json));
   const { [TAG]: kind, value, zone } = json;
   if (kind === "int") return h("span.literal", null, clipped(decimalDigits(value)));
   const unit = { timedelta: " s", bytes: " (base64)" }[kind] ?? (zone && ` ${zone}`);

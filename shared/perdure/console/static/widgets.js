@@ -7,6 +7,8 @@ import { clipped, text, valueTree } from "./values.js";
 const NOTICE_MILLIS = 5000;
 
 export const badge = (state) => h("span.badge", { "data-state": state }, state);
+export const runBadges = ({ state, cancel_requested }) =>
+  h("span.badges", null, badge(state), cancel_requested && badge("canceling"));
 export const runLink = (id, step) => h("a.id", { href: runAddress(id, step) }, id);
 export const empty = (...words) => h("p.empty", null, words);
 export const errorLine = (error) => `${text(error.type)}: ${text(error.message)}`;
@@ -23,6 +25,20 @@ export const button = (label, onclick, { look = "plain", about } = {}) =>
 
 export const field = (label, control, hint) =>
   h("label.field", null, h("span", null, label), control, hint && h("small", null, hint));
+
+/** For an input whose `list` is `id`. */
+export const suggestions = (id, values) =>
+  h(
+    "datalist",
+    { id },
+    [...values].map((value) => h("option", { value })),
+  );
+
+/** The first items of a list, and how many more there are. */
+export const firstOf = (items, most, line) => [
+  items.slice(0, most).map(line),
+  items.length > most && h("li", null, `and ${(items.length - most).toLocaleString()} more`),
+];
 
 /** Pairs of a name and a value. A pair with no value is left out. */
 export function facts(pairs) {
