@@ -58,7 +58,19 @@ smoke: $(READY)
 	$(if $(STACK),,$(error Name the stack: make smoke STACK=name))
 	$(BIN)/python -m perdure.smoke "$(STACK)" $(if $(CONSTRUCT),--construct "$(CONSTRUCT)")
 
-.PHONY: test-console console-screenshot
+.PHONY: lint-console test-console console-screenshot
+
+# It needs npm. Biome has no dependencies but its own binary, so its version pins all of it.
+BIOME_VERSION := 2.6.12
+BIOME := .venv-biome/$(BIOME_VERSION)/node_modules/.bin/biome
+
+$(BIOME):
+	npm install --silent --ignore-scripts --no-package-lock --no-audit --no-fund \
+		--no-update-notifier --prefix .venv-biome/$(BIOME_VERSION) @biomejs/biome@$(BIOME_VERSION)
+
+# FIX=1 formats the files, and applies the safe fixes.
+lint-console: $(BIOME)
+	$(BIOME) check --error-on-warnings $(if $(FIX),--write) shared/perdure/console/static
 
 # These two need Chromium on PATH.
 test-console: $(READY)
