@@ -106,6 +106,10 @@ ROUTES = (
     Route("GET", "/completion-failures", "list_completion_failures"),
     Route("GET", "/pools", "pools"),
     Route("PATCH", "/pools/{pool}", "configure", _DONE),
+    Route("GET", "/schedules", "schedules"),
+    Route("POST", "/schedules/{name}/pause", "pause_schedule", _DONE),
+    Route("POST", "/schedules/{name}/resume", "resume_schedule", _DONE),
+    Route("POST", "/schedules/{name}/trigger", "trigger_schedule", _CREATED, ("id",)),
     Route("GET", "/functions", "functions"),
     Route("GET", "/functions/{workflow}", "parameters"),
 )
@@ -127,6 +131,7 @@ STATUSES: dict[type, HTTPStatus] = {
     errors.WorkflowNotFound: HTTPStatus.NOT_FOUND,
     errors.StepNotFound: HTTPStatus.NOT_FOUND,
     errors.EventNotFound: HTTPStatus.NOT_FOUND,
+    errors.ScheduleNotFound: HTTPStatus.NOT_FOUND,
     MethodNotAllowed: HTTPStatus.METHOD_NOT_ALLOWED,
     errors.WorkflowConflict: HTTPStatus.CONFLICT,
     errors.WorkflowNotRunning: HTTPStatus.CONFLICT,

@@ -15,7 +15,7 @@ _TABLE = """
 action                          resource            replay step complete sweep api invoke
 dynamodb:GetItem                workflows           x      x    x        .     x   x
 dynamodb:BatchGetItem           workflows           .      x    .        .     x   x
-dynamodb:PutItem                workflows           x      x    .        .     x   x
+dynamodb:PutItem                workflows           x      x    x        .     x   x
 dynamodb:UpdateItem             workflows           x      x    x        .     x   x
 dynamodb:DeleteItem             workflows           .      x    x        .     x   x
 dynamodb:ConditionCheckItem     workflows           x      x    x        .     x   x
@@ -27,7 +27,7 @@ dynamodb:Query                  workflows/by_state  .      x    .        .     x
 dynamodb:GetItem                steps               x      x    x        .     x   x
 dynamodb:BatchGetItem           steps               x      x    .        .     x   x
 dynamodb:Query                  steps               x      x    x        .     x   x
-dynamodb:PutItem                steps               x      x    .        .     x   x
+dynamodb:PutItem                steps               x      x    x        .     x   x
 dynamodb:UpdateItem             steps               x      x    x        .     x   x
 dynamodb:DeleteItem             steps               x      x    .        .     x   x
 dynamodb:BatchWriteItem         steps               .      x    x        .     x   x

@@ -77,6 +77,10 @@ class EventNotFound(PerdureError, LookupError):
     """No event has that id."""
 
 
+class ScheduleNotFound(PerdureError, LookupError):
+    """The app has no schedule of that name."""
+
+
 class WorkflowConflict(PerdureError):
     """The id belongs to a run with another workflow or other arguments."""
 

@@ -65,6 +65,9 @@ async def parent(ctx: Context, again: bool) -> None:
         await ctx.continue_as_new(False)
 
 
+app.schedule(echo, "*/5 * * * *", name="often", args=["tick"])
+
+
 def take(runtime):
     for client in (runtime.client, _in_a_step(runtime), _over_http(runtime)):
         _operations(runtime, client)
@@ -114,6 +117,11 @@ def _operations(runtime, client):
     for limit in (3, 4):
         client.configure(max_parallelism=limit)
     client.pools()
+    client.pause_schedule("often")
+    client.resume_schedule("often")
+    client.trigger_schedule("often")
+    runtime.run_until_idle()
+    client.schedules()
 
 
 def _approved(runtime, client, **options):

@@ -16,6 +16,7 @@ from perdure.cli.commands import (
     inspect,
     manage,
     resume,
+    schedule,
     send_or_start,
     start,
     stream,
@@ -35,6 +36,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "begin": targeted(start.begin),
         "send": targeted(start.send),
         "send-or-start": targeted(send_or_start.send_or_start),
+        "schedule": targeted(schedule.schedule),
     },
     "Inspect": {
         "list": targeted(inspect.workflows),

@@ -34,6 +34,7 @@ from perdure.sdk.views import (
     PoolStatus,
     Problem,
     ResumePlan,
+    ScheduleStatus,
     Status,
     StepInfo,
     StreamPage,
@@ -289,6 +290,24 @@ class Client(Starter):
 
     def pools(self) -> list[PoolStatus]:
         return parse(list[PoolStatus], self.call("pools"))
+
+    def schedules(self) -> list[ScheduleStatus]:
+        return parse(list[ScheduleStatus], self.call("schedules"))
+
+    def pause_schedule(self, name: str) -> None:
+        """Start no more runs until `resume_schedule`, whatever is deployed meanwhile."""
+        self.call("pause_schedule", name=name)
+
+    def resume_schedule(self, name: str) -> None:
+        """Go on from the next tick. Those of the pause do not run."""
+        self.call("resume_schedule", name=name)
+
+    def trigger_schedule(self, name: str, *, id: str | None = None) -> Handle[Any]:
+        """Start a run now, even in a pause. A repeat with the same `id` returns the same run.
+
+        Raises `WorkflowStillRunning` if that would be an overlap that the schedule skips.
+        """
+        return self.handle(self.call("trigger_schedule", name=name, id=id)["id"])
 
     def functions(self) -> list[FunctionInfo]:
         return parse(list[FunctionInfo], self.call("functions"))

@@ -33,6 +33,7 @@ from perdure.model.records import FINISHED, State
 from perdure.model.topology import Deployment
 from perdure.sdk import stubs
 from perdure.sdk.app import App, Function
+from perdure.sdk.views import WaitReason
 
 _UNFINISHED = frozenset(State) - FINISHED
 
@@ -123,7 +124,7 @@ class LocalRuntime:
             def is_unfinished(id: str) -> bool:
                 return workflows.text(id, "state") in _UNFINISHED
 
-            world = World(clock, driver, is_idle, is_unfinished, self._status)
+            world = World(clock, driver, is_idle, is_unfinished, self._progress)
             self._running = _Parts(account, clock, triggers, functions, driver)
             stack.callback(setattr, self, "_running", None)
             stack.enter_context(self._runner.running(world))
@@ -217,8 +218,18 @@ class LocalRuntime:
         response: dict[str, Any] = self.functions.request("api", event)
         return response
 
-    def _status(self, id: str) -> object:
-        return self.invoke({"op": "status", "id": id})
+    def _progress(self, id: str) -> object:
+        """Differs from one call to the next for as long as a wait for the workflow should go on."""
+        status = self.invoke({"op": "status", "id": id})
+        # Any number of ticks may come before its timer rings.
+        return status, self.now() if self.app.schedules and self._has_timer(id) else None
+
+    def _has_timer(self, id: str) -> bool:
+        status = self.invoke({"op": "status", "id": id}).get("result", {})
+        return status.get("reason") == WaitReason.START_TIME or any(
+            step["until"] or (step["child_id"] and self._has_timer(step["child_id"]))
+            for step in status.get("in_progress", ())
+        )
 
     def _wait(
         self, finished: Callable[[], bool], timeout: Millis | None, _: Pace | None = None
@@ -226,6 +237,6 @@ class LocalRuntime:
         def status() -> object:
             # Only the request that `finished` makes says which workflow is awaited.
             finished()
-            return self._status(self._asked.request.get("id"))
+            return self._progress(self._asked.request.get("id"))
 
         return self._parts.driver.wait(finished, timeout, status)

@@ -65,7 +65,7 @@ class Driver:
     def sweep(self) -> None:
         self.sweep_owed = False
         with self._dispatcher.changed:
-            self._sweeps.note_sweep(self._clock.now())
+            self._sweeps.note_sweep(self._clock.now(), self._functions.app.schedules)
         with suppress(InvocationFailed):
             self._functions.invoke("sweep", self._functions.scheduled_event())
 
@@ -102,7 +102,7 @@ class Driver:
 
     def _settle(self, patient: bool) -> None:
         self._dispatcher.drain(patient)
-        while self.sweep_owed:
+        while self.sweep_owed or not self._sweeps.knows(self._functions.app.schedules):
             self.sweep()
             self._dispatcher.drain(patient)
 
@@ -119,6 +119,9 @@ class Driver:
                 last_sweep = limit - limit % PERIOD
                 wanted = now < last_sweep and self._sweeps.is_due(last_sweep)
                 times.append(last_sweep if wanted else limit)
+            # Ticks never run out, so they alone are no reason to go on.
+            if times and (tick := self._sweeps.next_tick(now)) is not None:
+                times.append(tick)
             if not times or (limit is not None and min(times) > max(limit, now)):
                 return False
             moment = min(times)

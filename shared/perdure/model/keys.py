@@ -26,6 +26,7 @@ ATTEMPT_PREFIX = "stream#attempt#"
 
 # The config table: the start of each kind of row's `scope`.
 POOLS_SCOPE = "pools"
+SCHEDULES_SCOPE = "schedules"
 FINISH_SCOPE = "finish#"
 RETIRED_SCOPE = "retired#"
 UPLOAD_SCOPE = "spill#"

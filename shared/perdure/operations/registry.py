@@ -21,7 +21,7 @@ from perdure.errors import (
     Unavailable,
     WorkflowFailed,
 )
-from perdure.operations import bulk, control, forms, inspection, streaming
+from perdure.operations import bulk, control, forms, inspection, schedules, streaming
 from perdure.sdk.views import OMIT_EMPTY
 from perdure.store.calling import Conflict, PermanentAwsError
 from perdure.values.tagged import tag
@@ -96,6 +96,10 @@ OPERATIONS = {
         forms.parameters,
         forms.waits,
         streaming.stream,
+        schedules.schedules,
+        schedules.pause_schedule,
+        schedules.resume_schedule,
+        schedules.trigger_schedule,
     )
 }
 

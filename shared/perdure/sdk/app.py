@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar, overload
 
-from perdure.errors import DefinitionError, UnknownFunction
+from perdure.errors import DefinitionError, PerdureError, UnknownFunction
 from perdure.model.clock import Duration, Millis
 from perdure.model.policies import (
     DEFAULT_POOL,
@@ -26,6 +26,7 @@ from perdure.model.policies import (
     check_timeout,
 )
 from perdure.model.records import StepKind
+from perdure.sdk import schedules
 from perdure.sdk.declaration import Declaration, guarded, workflow_slips
 from perdure.sdk.middleware import Middleware, check_middleware
 from perdure.sdk.tracing import Tracer
@@ -92,6 +93,8 @@ class App:
         self.tracer: Tracer | None = None
         self.workflows: dict[str, Definition] = {}
         self.steps: dict[str, Definition] = {}
+        self.schedules: dict[str, schedules.Schedule] = {}
+        self.run_templates: dict[str, schedules.RunTemplate] = {}  # by schedule
         self._by_function: dict[object, Definition] = {}
         self._latest: Declaration | None = None
 
@@ -157,6 +160,35 @@ class App:
     def mutation(self, *function: Function, **options: Any) -> Any:
         """Register a step that takes a `Transaction` first, whose writes happen exactly once."""
         return self._decorate(StepKind.MUTATION, function, options, {"timeout", "unstable_args"})
+
+    def schedule(
+        self,
+        workflow: Function | str,
+        cron: str,
+        *,
+        name: str | None = None,
+        timezone: str = "UTC",
+        args: schedules.Arguments = None,
+        overlap: schedules.Overlap = "skip",
+        tags: Mapping[str, str] | None = None,
+        timeout: Duration | None = None,
+        retention: Duration | None = None,
+    ) -> None:
+        """Start one run at each tick of a cron expression. `name` is by default the workflow's.
+
+        `args` is a dict by name, or a list. With `overlap="skip"`, a tick starts nothing while the
+        last run is unfinished. `tags`, `timeout` and `retention` are options of each run.
+        """
+        definition = self.require(workflow)
+        name = definition.name if name is None else name
+        try:
+            schedule = schedules.declare(name, definition.name, cron, timezone, overlap)
+            template = schedules.template(definition.signature, args, tags, timeout, retention)
+        except PerdureError as error:
+            raise DefinitionError(f"Cannot schedule {name!r:.80}. {error}") from None
+        if name in self.schedules:
+            raise DefinitionError(f"Two schedules are named {name!r}. Give one of them name=.")
+        self.run_templates[name], self.schedules[name] = template, schedule
 
     def find(self, target: Function | str) -> Definition | None:
         """The definition of a function or name. Another app's function is looked up by name."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from perdure.errors import DefinitionError, Unavailable
 from perdure.model.policies import Pool
 from perdure.sdk.app import App, load_app
+from perdure.sdk.schedules import Schedule
 from perdure.sdk.tracing import Tracer
 from perdure.sdk.views import FunctionInfo
 
@@ -20,16 +21,17 @@ OUTLINE_FILE = "perdure_outline.json"
 
 @dataclass(frozen=True)
 class Outline:
-    """Answers for an `App` about its pools, and whether a name is `in steps`."""
+    """Answers for an `App` about its pools and schedules, and whether a name is `in steps`."""
 
     reference: str
     pools: dict[str, Pool]
     steps: list[str]
     functions: list[FunctionInfo]
+    schedules: dict[str, Schedule]
 
     @classmethod
     def of(cls, app: App, reference: str) -> Outline:
-        return cls(reference, app.pools, list(app.steps), functions_of(app))
+        return cls(reference, app.pools, list(app.steps), functions_of(app), app.schedules)
 
     @property
     def tracer(self) -> Tracer | None:

@@ -293,6 +293,25 @@ class PoolStatus:
 
 
 @dataclass(frozen=True)
+class ScheduleStatus:
+    """`next_at` is null during a pause, and in the past while a tick is overdue.
+
+    `skipped` counts the ticks since the last run started, for which that run had not finished.
+    """
+
+    name: str
+    workflow: str
+    cron: str
+    timezone: str
+    overlap: str
+    paused: bool
+    next_at: datetime | None
+    last_run_id: str | None
+    last_run_at: datetime | None
+    skipped: int
+
+
+@dataclass(frozen=True)
 class FunctionInfo:
     name: str
     kind: StepKind

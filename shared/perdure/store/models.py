@@ -23,6 +23,7 @@ from pynamodb.models import Model
 
 from perdure.errors import PerdureError
 from perdure.model import formats, keys, order_log, records, side_records, stream_rows, topology
+from perdure.model.schedule_states import ScheduleRow
 from perdure.model.tags import TagEntry
 from perdure.model.writes import Fields
 
@@ -144,6 +145,7 @@ _PLACES: dict[topology.Table, tuple[type[tuple[Any, ...]], ...]] = {
         side_records.Waiter,
         stream_rows.OpenStream,
         TagEntry,
+        ScheduleRow,
     ),
 }
 SHAPES: dict[type[Any], Shape[Any]] = {

@@ -1,1 +1,1 @@
-"""Work that no caller waits for: the sweeper, and what finished workflows still owe."""
+"""Work that no caller waits for: the sweeper, schedules, and what finished workflows still owe."""

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from functools import partial
 
-from perdure.engine.background import sweeper
+from perdure.engine.background import schedules, sweeper
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle import cancel, delete, publishing, streams
 from perdure.engine.turn import children
 from perdure.engine.worker import limits
 from perdure.errors import InvalidValue
 from perdure.model.clock import SECOND
-from perdure.model.keys import FINISH_SCOPE, LIMITER_SCOPE, ONLY_SLOT, RETIRED_SCOPE, STREAM_SCOPE
+from perdure.model.keys import (
+    FINISH_SCOPE,
+    LIMITER_SCOPE,
+    ONLY_SLOT,
+    RETIRED_SCOPE,
+    SCHEDULES_SCOPE,
+    STREAM_SCOPE,
+)
 from perdure.model.messages import Alarm, Message, OutboxTask, Purge, Sweep, UnreadableMessage, Wake
 from perdure.model.records import DELETING, DRAFT, State, Workflow
 from perdure.model.side_records import FinishOutbox, PendingUpload, RetiredRun
@@ -65,6 +72,8 @@ def _do(engine: Engine, task: OutboxTask) -> bool:
         return (old := engine.db.get(RetiredRun, *key)) is None or delete.purge_retired(engine, old)
     if task.scope.startswith(LIMITER_SCOPE):
         limits.admit_waiters(engine, task.scope)
+    elif task.scope == SCHEDULES_SCOPE:
+        schedules.catch_up(engine, task.slot)
     elif task.scope.startswith(STREAM_SCOPE):
         if (opened := engine.db.get(OpenStream, *key)) is not None:
             streams.settle(engine, opened)

@@ -6,6 +6,7 @@ import logging
 from collections import deque
 from itertools import islice
 
+from perdure.engine.background import schedules
 from perdure.engine.core import Engine
 from perdure.errors import Unavailable
 from perdure.model import topology
@@ -30,6 +31,7 @@ def sweep(engine: Engine) -> None:
         sweep_shard(engine, parts.popleft())
     engine.send(parts)
     _sweep_blocked(engine, now)
+    schedules.sweep(engine)
     engine.telemetry.measure(Metric.SWEEPS)
     try:
         engine.pools.align_triggers()
