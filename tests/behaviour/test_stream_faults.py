@@ -282,3 +282,27 @@ def test_a_reader_is_told_once_and_in_place_that_a_tail_was_cut(app, runtime):
     assert [(each.step, each.value) for each in rest] == [(3, "c"), (3, None)]
     assert "earlier" not in rest[-1].dropped
     assert "earlier steps or attempts" in read(client, handle.id)[-1].dropped
+
+
+def test_a_reader_is_told_of_a_cut_in_each_run_of_a_session(app, runtime):
+    def refuse(call, proceed):
+        if is_batch(call):
+            raise refusal("AccessDeniedException")
+        return proceed()
+
+    @app.action
+    def answer() -> None:
+        current_step().stream("lost")
+
+    @app.workflow
+    async def session(ctx):
+        await ctx.wait_for_event("say")
+        await ctx.run(answer)
+
+    runtime.account.interceptors.append(refuse)
+    cursor = None
+    for attempt in (1, 2):
+        handle = runtime.client.options(id="ada").send_or_start(session, "say")
+        (notice,) = handle.stream(after=cursor)
+        assert (notice.attempt, notice.value) == (attempt, None)
+        cursor = notice.cursor

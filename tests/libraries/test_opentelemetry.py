@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry import trace
@@ -13,6 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from perdure import App, Client, InvalidRequest, Pool, current_step
 from perdure.integrations.opentelemetry import instrument
 from perdure.local.gateway import http_event
+from perdure.sdk.outline import Outline
 from perdure.testing import LocalRuntime
 from tests.behaviour.looking import failure, logged
 
@@ -166,6 +169,43 @@ def test_runs_that_a_step_starts_are_under_its_attempt(app, runtime, span, trace
 
     (paths,) = traces()
     assert (paths["request > by_client > do"], paths["request > by_transaction > do"]) == (2, 1)
+
+
+def test_a_detached_run_joins_its_starters_trace(app, runtime, span, traces, do):
+    @app.workflow
+    async def order(ctx):
+        await ctx.start_workflow(do, "later")
+
+    with span("request"):
+        runtime.client.start(order)
+    runtime.run_until_idle()
+
+    assert traces() == [{"request": 1, "request > do": 1}]
+
+
+def test_each_run_of_send_or_start_is_under_its_own_sender(app, runtime, span, traces, do):
+    @app.workflow
+    async def session(ctx):
+        await ctx.run(do, await ctx.wait_for_event("say"))
+
+    for senders in (["first", "while it runs"], ["after it"]):
+        for sender in senders:
+            with span(sender):
+                runtime.client.options(id="ada").send_or_start(session, "say", sender)
+        runtime.run_until_idle()
+
+    senders = ["first", "while it runs", "after it"]
+    assert traces() == [{sender: 1, f"{sender} > do": 1} for sender in senders]
+
+
+def test_a_function_flushes_once_it_has_imported_the_app(app, runtime, traces, do, monkeypatch):
+    runtime.functions.deploy(Outline.of(app, "traced_shop:app"))
+    assert runtime.client.list_workflows().items == []
+    monkeypatch.setitem(sys.modules, "traced_shop", SimpleNamespace(app=app))
+
+    runtime.client.start(do, "a")
+
+    assert traces() == [{"start do": 1}]
 
 
 def test_the_span_is_the_one_at_the_start_for_any_client(runtime, span, traces, do):
