@@ -3,7 +3,7 @@
 import pytest
 
 from perdure.model import workflow_states as states
-from perdure.model.schedule import AlarmPlan
+from perdure.model.due_times import AlarmPlan
 from perdure.model.state_machine import IllegalTransition
 from perdure.model.workflow_states import MACHINE, Phase, phase
 from perdure.model.writes import Update

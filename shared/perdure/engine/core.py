@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from perdure.engine.cache import Cache
 from perdure.engine.pools import Pools
 from perdure.errors import InvalidValue, Unavailable, WorkflowNotFound
-from perdure.model import schedule
+from perdure.model import due_times
 from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.messages import Delayed, Message
 from perdure.model.policies import DEFAULT_POOL
@@ -58,7 +58,7 @@ class Engine:
         self.entropy = store.caller.entropy
         self.cache: Cache[Any] = Cache()
         self.pools = Pools(app, store)
-        self.release_stamp = schedule.release_stamp(store.deployment.release)
+        self.release_stamp = due_times.release_stamp(store.deployment.release)
         self.publish_failed_at: Millis = 0  # when a worker last could not publish its finish
         self._began: Millis = 0
 

@@ -25,8 +25,8 @@ from enum import Enum, auto
 from typing import Any
 
 from perdure.model.clock import MINUTE, Millis
+from perdure.model.due_times import LONGEST_CHECK_GAP, AlarmPlan, earliest
 from perdure.model.records import ACTIVE, DELETING, DRAFT, Payload, State, Workflow
-from perdure.model.schedule import LONGEST_CHECK_GAP, AlarmPlan, earliest
 from perdure.model.state_machine import StateMachine
 from perdure.model.writes import Update, difference
 

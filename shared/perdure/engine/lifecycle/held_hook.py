@@ -11,7 +11,7 @@ from typing import Any
 
 from perdure.engine.core import Engine
 from perdure.errors import ErrorInfo, StepLost
-from perdure.model import schedule, workflow_states
+from perdure.model import due_times, workflow_states
 from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.keys import HOOK_PREFIX, INPUT_NUMBER, LAST_NUMBER
 from perdure.model.messages import Wake
@@ -52,7 +52,7 @@ def take_turn(engine: Engine, hook: Workflow, now: Millis) -> None:
     for step in engine.db.query(Step, run, (0, LAST_NUMBER), descending=True):
         is_awaited = step.generation < generation and now < min(step.lease_until, hook.start_at)
         if is_awaited and step.kind in POOL_KINDS and step.state == StepState.RUNNING:
-            alarm = schedule.plan_alarm(hook.id, now + _LOOK_EVERY, hook.alarm_at, now)
+            alarm = due_times.plan_alarm(hook.id, now + _LOOK_EVERY, hook.alarm_at, now)
             if (waiting := workflow_states.wait(hook, alarm)) != hook:
                 engine.change(workflow_states.commit_turn(hook, waiting, writer=""))
                 engine.send(alarm.messages)
@@ -70,7 +70,7 @@ def release(engine: Engine, hook: Workflow) -> None:
     if step is not None and is_pool_step and (step.function or step.name) == fields["workflow"]:
         args = engine.payloads.pack(dumps(fields | _outcome(engine, step)), hook.run, hook.id)
         writes.append(Update(run_input, {"args": args}))
-    due_now = schedule.AlarmPlan(None, engine.clock.now(), [])
+    due_now = due_times.AlarmPlan(None, engine.clock.now(), [])
     released = workflow_states.wait(hook, due_now)._replace(start_at=0)
     engine.change(workflow_states.commit_turn(hook, released, writer=""), *writes)
     engine.send([Wake(hook.id)])

@@ -13,10 +13,10 @@ from perdure.engine.core import Effects, Engine
 from perdure.errors import ErrorInfo, Unavailable, WorkflowCanceled
 from perdure.model import workflow_states
 from perdure.model.clock import MINUTE, Millis, to_datetime
+from perdure.model.due_times import PATIENCE
 from perdure.model.keys import FINISH_SCOPE, ONLY_SLOT
 from perdure.model.messages import OutboxTask
 from perdure.model.records import State, Workflow
-from perdure.model.schedule import PATIENCE
 from perdure.model.side_records import FinishOutbox
 from perdure.model.writes import Create
 from perdure.replay.endings import Canceled, Completed, Failed, Final

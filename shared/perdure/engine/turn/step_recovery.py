@@ -13,7 +13,7 @@ from perdure.engine.core import Engine
 from perdure.engine.turn import retries
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import StepLost
-from perdure.model import schedule, step_states
+from perdure.model import due_times, step_states
 from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.messages import Wake
 from perdure.model.policies import DEFAULT_POOL, INLINE_POOL
@@ -70,8 +70,8 @@ def _recover(engine: Engine, run: RunState, now: Millis) -> Millis | None:
                 run.refresh([number])
         if not (step := run.steps[number]).finished:
             reprieve = _reprieve(engine, step) if step.state == StepState.RUNNING else 0
-            checks.append(max(schedule.next_check(step, now), reprieve))
-    soonest = now + max(SECOND, min(_GAP_PER_STEP * len(checks), schedule.LONGEST_CHECK_GAP))
+            checks.append(max(due_times.next_check(step, now), reprieve))
+    soonest = now + max(SECOND, min(_GAP_PER_STEP * len(checks), due_times.LONGEST_CHECK_GAP))
     return max(min(checks), soonest) if checks else None
 
 
@@ -106,6 +106,6 @@ def _mend(engine: Engine, step: Step, now: Millis) -> Step:
         )  # a deploy removed its queue
     if step.sent_at is None or engine.pools.settings(pool).drained_to > step.sent_at + _CLOCK_SKEW:
         return step_states.queue(step, now)
-    if now >= step.sent_at + schedule.PATIENCE:
+    if now >= step.sent_at + due_times.PATIENCE:
         engine.send(engine.pools.ask_for_probe(pool, now))
     return step

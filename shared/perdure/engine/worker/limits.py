@@ -19,6 +19,7 @@ from typing import TypeAlias
 from perdure.engine.core import Engine
 from perdure.model import step_states
 from perdure.model.clock import HOUR, MINUTE, SECOND, Millis, span
+from perdure.model.due_times import PATIENCE
 from perdure.model.keys import (
     LIMIT_ALL,
     LIMIT_PER_KEY,
@@ -29,7 +30,6 @@ from perdure.model.keys import (
 )
 from perdure.model.messages import MAX_DELAY, Delayed, OutboxTask, Wake, Work
 from perdure.model.records import Step
-from perdure.model.schedule import PATIENCE
 from perdure.model.side_records import Limiter, Waiter
 from perdure.model.writes import Create, Delete, Put, Write
 from perdure.values import failures
