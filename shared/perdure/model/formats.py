@@ -18,9 +18,10 @@ READABLE = (1, 2)
 _SHARED = (PoolSettings, Limiter, Waiter)
 
 # Format 1's worker claims a step before it reads the step or its workflow, and a refusal after that
-# costs an attempt. So none of these is set while a `Work` message of format 1 may still be due.
+# costs an attempt. So none of these is set while a `Work` message of format 1 may still be due, but
+# for `starts_sent`: such a release would complete the run, and leave that event unread for good.
 UPGRADING_FIELDS: dict[type[Any], frozenset[str]] = {
-    Workflow: frozenset({"result", "unpublished"}),
+    Workflow: frozenset({"result", "unpublished", "series", "starts_sent"}),
     RunInput: frozenset({"args", "seeds"}),
     Step: frozenset({"args", "completed_at"}),
 }
@@ -32,5 +33,5 @@ def of_new(record: type[Any]) -> int:
 
 
 def is_upgrade(record: type[Any], changes: Fields) -> bool:
-    """Whether an update that sets these fields makes its row format 2."""
+    """Whether an update that sets these fields, or adds to them, makes its row format 2."""
     return any(changes.get(name) for name in UPGRADING_FIELDS.get(record, ()))

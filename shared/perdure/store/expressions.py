@@ -60,7 +60,8 @@ def render(write: Write, deployment: Deployment) -> tuple[str, dict[str, Any]]:
         action = "ConditionCheck" if isinstance(write, Check) else type(write).__name__
         request["Key"] = shape.key(values)
     if isinstance(write, Update):
-        actions = _actions(shape, shape.with_format(with_index_keys(write.set)), write.add)
+        changes = shape.with_format(with_index_keys(write.set), write.add)
+        actions = _actions(shape, changes, write.add)
         request["UpdateExpression"] = UpdateExpression(*actions).serialize(names, placeholders)
     if (required := _requirement(shape, write)) is not None:
         request["ConditionExpression"] = required.serialize(names, placeholders)

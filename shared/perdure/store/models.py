@@ -94,9 +94,9 @@ class Shape(Generic[R]):
         }
         return {**item, _FORMAT_ATTRIBUTE: {"N": str(formats.of_new(self.record))}}
 
-    def with_format(self, changes: Fields) -> Fields:
-        """An update's fields, and the row's new format if they call for one."""
-        is_upgrade = formats.is_upgrade(self.record, changes)
+    def with_format(self, changes: Fields, additions: Fields) -> Fields:
+        """The fields that an update sets, and the row's new format if it calls for one."""
+        is_upgrade = formats.is_upgrade(self.record, {**changes, **additions})
         return {**changes, _FORMAT_ATTRIBUTE: formats.FORMAT} if is_upgrade else changes
 
     def from_item(self, item: Item) -> R:
