@@ -134,7 +134,8 @@ def test_each_run_has_its_senders_arguments_and_options_and_is_reported(app, run
     assert handle.result() == ("run 2", 2)
     runtime.run_until_idle()
     assert done == [((n, b"x"), (f"run {n}", n)) for n in range(3)]
-    assert len(runtime.published) == len(logged(runtime, "workflow started")) == 3
+    # Events with the same id and generation are taken for copies.
+    assert [event["Detail"]["generation"] for event in runtime.published] == [0, 1, 2]
 
 
 def test_a_repeated_key_is_delivered_once_whichever_run_had_it(runtime, edit, saved):

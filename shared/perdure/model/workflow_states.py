@@ -276,9 +276,9 @@ def commit_cancel(before: Workflow, after: Workflow, graceful: bool) -> Update:
 
 @transition({Phase.COMPLETED, Phase.CANCELED}, to={Phase.STARTING, Phase.CREATED})
 def replace(ended: Workflow, new: Workflow) -> Workflow:
-    """A new run takes the id, with its inbox: see `succession`."""
+    """A new run takes the id, with its inbox. Each finish of an id has its own generation."""
     kept = {name: getattr(ended, name) for name in _OF_THE_ID}
-    return new._replace(**kept, series=ended.series + 1)
+    return new._replace(**kept, series=ended.series + 1, generation=ended.generation + 1)
 
 
 def commit_replacement(ended: Workflow, new: Workflow) -> Update:
@@ -334,8 +334,7 @@ _OPEN_WORK = ("open_steps", "oldest_open", "waits_by_name", "answers", "patrol_a
 _TIMEOUT = ("timeout", "timeout_at", "timed_out")
 _OF_THE_ID = (
     *("inbox", "events_sent", "events_taken", "starts_sent", "starts_taken", "inline_only"),
-    *("generation", "turn", "writer", "wakes"),
-    *("custom_status", "custom_digest", "stream_cuts", "stream_cut"),
+    *("turn", "writer", "wakes", "custom_status", "custom_digest", "stream_cuts", "stream_cut"),
 )
 
 
