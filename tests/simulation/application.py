@@ -280,6 +280,14 @@ class _Interpreter:
     async def _child(self, node):
         return (await self.ctx.run_workflow("program", node["of"][0]))["values"][0]
 
+    async def _children(self, node):
+        calls = [self.ctx.run_workflow("program", each) for each in node["of"]]
+        return [(await call)["values"][0] for call in calls]
+
+    async def _detach(self, node):
+        await self.ctx.start_workflow("read", node["at"])
+        return node["at"]
+
     async def _saga(self, node):
         body, undo = node["of"]
         try:

@@ -6,10 +6,10 @@ from perdure.engine import snapshot
 from perdure.model.clock import MINUTE
 from perdure.model.records import ACTIVE, DELETING, DRAFT, POOL_KINDS, State, StepKind
 from perdure.model.side_records import FinishOutbox, PoolSettings, RetiredRun, Waiter
-from perdure.replay.endings import Completed, Failed
+from perdure.replay.endings import Canceled, Completed, Failed
 from perdure.replay.execution import Execution
 from perdure.store.payloads import is_pointer
-from tests.simulation import programs
+from tests.simulation import deadlines, programs
 from tests.simulation.mirror import name_of
 
 _FAR = 15 * MINUTE
@@ -23,6 +23,9 @@ def check_ending(world, workflow, release):
         return
     journal = snapshot.assemble(workflow, mirror.journals[workflow.run].values())
     ending = _replay(dataclasses.replace(release, broken=False).app, journal, mirror.load)
+    if deadlines.has_timed_out(mirror, workflow):
+        require(isinstance(ending, Canceled), f"{id} timed out, but a cold replay gives {ending}")
+        return
     if workflow.state == State.FAILED:
         error = mirror.error_type(workflow)
         is_excused = error in _excusable(world) or _passes_on_a_question(world, journal, error)

@@ -24,7 +24,7 @@ from perdure.model.side_records import (
     PoolSettings,
     RewindRecord,
 )
-from tests.simulation import audit, debts, histories, tags
+from tests.simulation import audit, debts, histories, succession, tags
 from tests.simulation.application import hook_key
 from tests.simulation.mirror import describe, name_of
 from tests.simulation.scheduler import START
@@ -61,10 +61,14 @@ class Monitor:
         self._world.limits.on_commit(process, changes)
         histories.on_commit(self._world, changes)
         tags.on_commit(self._world, changes)
+        self._world.succession.on_commit(changes)
+        self._world.deadlines.on_commit(changes)
         for old, new in changes:
             match new or old:
                 case Workflow():
                     self._workflow(process, old, new)
+                    if finish := succession.unseen_finish(old, new, changes):
+                        self._owe(finish)
                 case Step():
                     self._step(process, old, new)
                 case RunInput() | LogPage() | PlanRow():
@@ -129,6 +133,10 @@ class Monitor:
                 require(parent.state not in ACTIVE, f"{id} was canceled under a running parent")
 
     def _finished(self, process, workflow):
+        self._owe(workflow)
+        audit.check_ending(self._world, workflow, process.release)
+
+    def _owe(self, workflow):
         mirror = self._mirror
         self._world.scheduler.counts[f"finish: {workflow.state}"] += 1
         self._endings[workflow.id, workflow.finishes] = workflow.state
@@ -137,7 +145,6 @@ class Monitor:
         if (run_input := mirror.run_input(workflow)).on_complete == "settle":
             context = mirror.value(run_input.context)
             self.credits[hook_key(context, workflow.id, workflow.generation, workflow.state)] += 1
-        audit.check_ending(self._world, workflow, process.release)
 
     def _journal_row(self, old, new):
         """Returns the row's workflow, unless its journal is being deleted."""
@@ -237,9 +244,11 @@ class Monitor:
             self.buffered_events[value := mirror.value(new.value).partition("|")[0]] += 1
             require(self.buffered_events[value] == 1, f"the event {value} was stored twice")
             is_open = workflow is not None and workflow.state not in (*FINISHED, DELETING)
+            is_open |= new.start is not None and workflow.state == State.FAILED
             require(is_open, f"the event {value} was stored for a workflow that had ended")
             return
         is_voided = any(isinstance(was, EventToken) and now is None for was, now in changes)
+        is_voided |= succession.is_leftover(old, workflow)
         if workflow is None or workflow.state == DELETING or is_voided:
             return
         steps = (now for _, now in changes if isinstance(now, Step))

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.simulation import debts, limits, slots, tags
+from tests.simulation import deadlines, debts, limits, slots, succession, tags
 
 DAY = 86_400
 EVENT_NAMES = ("red", "blue")
@@ -67,6 +67,12 @@ class Author:
 
     def tagged(self):
         return tags.program(self, self._rng)
+
+    def succession(self):
+        return succession.program(self, self._rng)
+
+    def deadlines(self):
+        return deadlines.program(self, self._rng)
 
     def long_chain(self):
         """Past a page of the order log."""
@@ -188,7 +194,9 @@ WORKLOADS = {
     "patched": 6,
     "polling": 3,
     "endless": 6,
-    "generated": 14,
+    "generated": 8,
+    "succession": 3,
+    "deadlines": 3,
 }
 
 
@@ -196,9 +204,9 @@ def allows(node, value):
     """Whether the node could give this value with no faults."""
     parts = node.get("of", ())
     match node["do"]:
-        case "step" | "recall" | "patch" | "talk":
+        case "step" | "recall" | "patch" | "talk" | "detach":
             return value == node["at"]
-        case "chain" | "gather" | "collect" | "aftermath":
+        case "chain" | "gather" | "collect" | "aftermath" | "children":
             return len(value) == len(parts) and all(map(allows, parts, value))
         case "race" | "saga":
             return allows(parts[value[0]], value[1])

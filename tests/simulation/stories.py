@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from tests.simulation import audit, debts, slots, tags
+from tests.simulation import audit, debts, slots, succession, tags
 from tests.simulation.faults import Weather
 from tests.simulation.programs import WORKLOADS, Author
 from tests.simulation.scheduler import START, Scheduler
@@ -24,6 +24,8 @@ _THEMES = {
     "conversation": ["resume", "restart", "fork"],
     "nested": ["cancel", "resume", "resume"],
     "tagged": ["fork", "fork", "restart", "reuse_id", "act_on_finish"],
+    "succession": ["send_event", "resume"],
+    "deadlines": ["resume", "resume", "restart", "cancel_gracefully"],
     "patched": ["deploy_patch", "deploy_mistake"],
 }
 _LARGE = ("long_chain", "wide_fan_out")
@@ -54,11 +56,14 @@ def run_seed(account, seed, workload=None, tracing=False):
         return written[-1], rng.randint(2, 3) if workload in ("endless", "tagged") else 1
 
     world.has_tags = workload == "tagged"
+    world.has_timeouts = workload == "deadlines"
     users = Users(world, write)
     clients = [partial(users.start_somehow, f"w{n}") for n in range(rng.choice([1] * 7 + [2]))]
     actions = [name for name in ACTIONS if rng.random() < 0.25] + _THEMES.get(workload, [])
     if rng.random() < 0.4:
         actions += ["cancel", "resume", "restart"]
+    if workload == "succession":
+        clients = succession.stage(world, users, write, actions)
     for _ in range(rng.choice([0, 1, 1, 2, 2, 2])):
         clients.append(partial(users.meddle, actions, rng.randint(1, 3)))
     if workload == "debts":
@@ -66,7 +71,8 @@ def run_seed(account, seed, workload=None, tracing=False):
     if workload == "slots":
         clients.append(partial(slots.lower_limit, world, users))
     check = partial(tags.check_listings, world, users)
-    return tell(world, users, clients, resume=rng.random() < 0.6, check=check)
+    resume = rng.random() < 0.6 and not world.has_timeouts  # which may be too short to finish in
+    return tell(world, users, clients, resume=resume, check=check)
 
 
 def tell(world, users, clients, resume, check=lambda: None):

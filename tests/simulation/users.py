@@ -9,7 +9,7 @@ from perdure import errors
 from perdure.client.client import Client
 from perdure.model.clock import SECOND
 from perdure.model.records import FINISHED, State, StepKind
-from tests.simulation import tags
+from tests.simulation import deadlines, tags
 from tests.simulation.application import BULK, POOLS
 from tests.simulation.programs import DAY, EVENT_NAMES
 
@@ -65,6 +65,8 @@ class Users:
         context = f"start {next(self._serials)}"
         if self._world.has_tags:
             options["tags"] = tags.drawn(self._rng)
+        if self._world.has_timeouts:
+            options["timeout"] = deadlines.drawn(self._rng)
         starter = self._client.options(id=id, context=context, **options)
         args = self._write()
         self._starts[id] = lambda: starter.start("program", *args)
@@ -80,6 +82,22 @@ class Users:
         if "create_only" in options:
             self.linger()
             self._insist(self._client.begin, id)
+
+    def sender_or_starter(self, id, name, args, has_key, options):
+        """A `send_or_start` of one new event. With a key, it insists."""
+        value = f"{name} {next(self._serials)}"
+        starter = self._client.options(id=id, context=f"start {value}", **options)
+        key = value if has_key else None
+        call = partial(starter.send_or_start, "program", name, value, args=args, key=key)
+
+        def send():
+            while (outcome := self._try(call)) is _UNKNOWN and has_key:
+                self._world.scheduler.pause(SECOND)
+            is_stored = self._world.monitor.buffered_events[value] == 1
+            is_kept = outcome in (_UNKNOWN, _REFUSED) or is_stored
+            self._world.scheduler.require(is_kept, f"the event {value} was accepted but not stored")
+
+        return send
 
     def linger(self):
         patience = self._rng.choice([60, 400, 3 * SECOND, 10 * SECOND, 120 * SECOND])

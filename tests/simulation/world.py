@@ -7,7 +7,7 @@ from greenlet import getcurrent
 
 from perdure.model.clock import HOUR, MINUTE
 from perdure.model.side_records import PoolSettings
-from tests.simulation import audit, limits, slots
+from tests.simulation import audit, deadlines, limits, slots, succession
 from tests.simulation.application import POOLS, Release
 from tests.simulation.lambdas import Lambdas
 from tests.simulation.mirror import Mirror
@@ -35,10 +35,13 @@ class World:
         self.runs = Runs(self)
         self.slots = slots.Checks(self)
         self.limits = limits.Checks(self)
+        self.succession = succession.Checks(self)
+        self.deadlines = deadlines.Checks(self)
         self.tables = Tables(self, account, self.monitor.on_commit)
         self.queues = Queues(self, POOLS)
         self.lambdas = Lambdas(self, Release())
         self.has_tags = False  # whether every start has some
+        self.has_timeouts = False  # the same
         # What clients have done that makes more outcomes right.
         self.has_stopped = False
         self.excused = set()
