@@ -322,3 +322,39 @@ def test_every_mix_of_filters_pages_to_the_same_runs_as_a_plain_filter(
         assert ids(client, **filters, limit=2) == expected
         assert ids(client, **filters, limit=3, order="desc") == expected[::-1]
         assert client.cancel_all(**filters, dry_run=True).matched == len(expected)
+
+
+@once
+@pytest.mark.parametrize("operation", ["resume_all", "cancel_all", "cleanup_all"])
+def test_a_mass_operation_spares_a_run_that_has_taken_a_selected_id(
+    runtime, client, order, waiting, operation
+):
+    def start(tags):
+        starter = client.options(id="o", tags=tags)
+        if operation == "cancel_all":
+            starter.start(waiting)
+        else:
+            client.cancel(starter.options(run_after=3600).start(order).id)
+
+    def take_the_id_once_selected(call, proceed):
+        reply = proceed()
+        if pending and call.operation == "GetItem" and "run" in call.params["Key"]:
+            pending.clear()
+            client.cleanup("o", force=True)
+            start({"customer": "zeta"})
+        return reply
+
+    start(ACME)
+    state, pending = client.status("o").state, [True]
+    runtime.account.interceptors.append(take_the_id_once_selected)
+    assert getattr(client, operation)(state=state, tags=ACME).counts == {"WorkflowNotFound": 1}
+    assert (client.status("o").state, client.status("o").tags) == (state, {"customer": "zeta"})
+
+
+def test_runs_that_follow_one_another_under_an_id_can_have_the_same_tags(runtime, client, waiting):
+    for _ in range(2):
+        client.options(id="chat", tags=TEN).send_or_start(waiting, "go").result()
+        assert ids(client, tags=TEN) == ["chat"]
+    assert client.cleanup_all(tags=TEN).counts == {"deleted": 1}
+    runtime.run_until_idle()
+    assert leftovers(runtime) == []

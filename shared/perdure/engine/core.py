@@ -107,11 +107,13 @@ class Engine:
         for problem in self.store.queues.send(outgoing):
             self.telemetry.log(logging.WARNING, "message not sent", reason=problem)
 
-    def workflow(self, id: str) -> Workflow:
-        """The workflow that a user means by this id."""
+    def workflow(self, id: str, birth: str | None = None) -> Workflow:
+        """The workflow that a user means by this id. With `birth`, no later one will do."""
         workflow = self.db.get(Workflow, id)
         if workflow is None or not workflow.visible:
             raise WorkflowNotFound(f"No workflow has the id {id!r}.")
+        if birth not in (None, workflow.birth):
+            raise WorkflowNotFound(f"The run that matched is gone, and another has the id {id!r}.")
         return workflow
 
     def change(self, update: Update, *extra: Write, stale_after: Millis | None = None) -> None:

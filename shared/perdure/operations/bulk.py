@@ -1,7 +1,8 @@
 """Resume, cancel or clean up all that match. One call does a slice, and its cursor the next.
 
 A workflow that refuses is counted and passed over. One that was done no longer matches, so running
-again after an interruption does only the rest.
+again after an interruption does only the rest. Each is named by its `birth` too, since another
+run, which need not match, may take its id while the slice is under way.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ def resume_all(
         "resumed",
         allowed=[State.FAILED, State.CANCELED],
         usual=[State.FAILED],
-        act=lambda row: resume(engine, row.id, Choices(force), dry_run),
+        act=lambda row: resume(engine, row.id, Choices(force), dry_run, row.birth),
     )
     return _run(engine, job, name, state, tags, before, cursor)
 
@@ -70,7 +71,7 @@ def cancel_all(
 
     def act(row: Workflow) -> None:
         if not dry_run:
-            cancel.cancel(engine, row.id, graceful)
+            cancel.cancel(engine, row.id, graceful, row.birth)
 
     def follows_parent(row: Workflow) -> bool:
         if row.parent_id is None:
@@ -99,7 +100,7 @@ def cleanup_all(
     """Delete the finished workflows that match, and with `force` the unfinished ones too."""
 
     def act(row: Workflow) -> None:
-        if not dry_run and not delete.cleanup(engine, row.id, force):
+        if not dry_run and not delete.cleanup(engine, row.id, force, row.birth):
             raise WorkflowNotFound(f"Workflow {row.id!r} is gone, or is running again.")
 
     states = [each for each in State if force or each in FINISHED]

@@ -23,9 +23,9 @@ from perdure.replay.endings import Canceled
 from perdure.store.calling import Conflict, StaleRead, WriteConflict
 
 
-def cancel(engine: Engine, id: str, graceful: bool) -> None:
+def cancel(engine: Engine, id: str, graceful: bool, birth: str | None = None) -> None:
     def attempt() -> Workflow:
-        workflow = engine.workflow(id)
+        workflow = engine.workflow(id, birth)
         if workflow.state in FINISHED:
             raise WorkflowNotRunning(
                 f"Workflow {id!r} cannot be canceled: its state is {workflow.state}."

@@ -42,10 +42,14 @@ _RETRY_AFTER = 2 * MINUTE
 _ROWS_BETWEEN_TIME_CHECKS = 100
 
 
-def cleanup(engine: Engine, id: str, force: bool) -> bool:
+def cleanup(engine: Engine, id: str, force: bool, birth: str | None = None) -> bool:
+    """With `birth`, a later workflow that has taken the id is left alone."""
+
     def attempt() -> Workflow | None:
         workflow = engine.db.get(Workflow, id)
-        if workflow is None or workflow.state == DELETING:
+        if workflow is None or birth not in (None, workflow.birth):
+            return None
+        if workflow.state == DELETING:
             return workflow
         if workflow.state == DRAFT or not (force or workflow.state in FINISHED):
             return None

@@ -25,9 +25,11 @@ from perdure.replay import questions
 from perdure.sdk.views import ChildPlan, ResumePlan
 
 
-def resume(engine: Engine, id: str, choices: Choices, dry_run: bool) -> ResumePlan:
+def resume(
+    engine: Engine, id: str, choices: Choices, dry_run: bool, birth: str | None = None
+) -> ResumePlan:
     def attempt() -> ResumePlan:
-        workflow = engine.workflow(id)
+        workflow = engine.workflow(id, birth)
         if workflow.state == State.COMPLETED:
             raise NotResumable(f"Workflow {id!r} has completed. Use restart or fork to rerun it.")
         if not _awaits_an_answer(engine, workflow, choices):
