@@ -16,6 +16,7 @@ from perdure import (
     Retry,
     WaitTimeout,
     WorkflowConflict,
+    current_step,
 )
 from tests.behaviour.looking import failure, leftovers, logged
 
@@ -238,6 +239,22 @@ def test_what_was_meant_for_the_old_run_does_not_reach_the_new_one(app, runtime,
 
     assert handle.result() == ("large", "fresh")
     assert handle.status().unread_events == 0
+
+
+def test_a_streams_cursor_leads_on_into_the_next_run(app, client):
+    @app.action
+    def say(text: str) -> None:
+        current_step().stream(text)
+
+    @app.workflow
+    async def reply(ctx):
+        await ctx.run(say, await ctx.wait_for_event("message"))
+
+    starter = client.options(id="chat")
+    (first,) = starter.send_or_start(reply, "message", "one").stream()
+    (second,) = starter.send_or_start(reply, "message", "two").stream(after=first.cursor)
+
+    assert (first.value, second.value) == ("one", "two")
 
 
 def test_they_outlast_continue_as_new(app, client):
