@@ -33,6 +33,7 @@ BULK = "|" + random.Random(0).randbytes(26_000).hex()
 # Compressed, these are 20 KB and 5 KB, which stay in their rows.
 HEAVY, WORDY = BULK[:35_000], BULK[:8_700]
 BRIEF = BULK[-5_000:]  # which opens every conversation
+ATTACHMENT = BULK[:15_400]  # so that even what is new in a step's arguments goes to S3
 
 
 class Account(Model):
@@ -120,7 +121,7 @@ def _reply_to(label):
     return f"{label}|{random.Random(label).randbytes(300).hex()}"
 
 
-def say(label: str, history: list[str]) -> str:
+def say(label: str, history: list[str], attachment: str) -> str:
     """One turn of a conversation. Its label says which, and so what it must have been given."""
     talk, _, turn = label.partition("/")
     is_right = history == [BRIEF, *(_reply_to(f"{talk}/{n}") for n in range(int(turn)))]
@@ -215,7 +216,8 @@ class _Interpreter:
     async def _talk(self, node):
         history = [BRIEF]
         for turn in range(node["turns"]):
-            history.append(await self.ctx.run("say", f"{node['at']}/{turn}", history))
+            label, attachment = f"{node['at']}/{turn}", ATTACHMENT * (turn == node["attach_at"])
+            history.append(await self.ctx.run("say", label, history, attachment))
         return node["at"]
 
     async def _chain(self, node):

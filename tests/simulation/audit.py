@@ -8,7 +8,7 @@ from perdure.model.records import ACTIVE, DELETING, DRAFT, POOL_KINDS, State, St
 from perdure.model.side_records import FinishOutbox, PoolSettings, RetiredRun, Waiter
 from perdure.replay.endings import Canceled, Completed, Failed
 from perdure.replay.execution import Execution
-from perdure.store.payloads import is_pointer
+from perdure.store.payloads import pointers_in
 from tests.simulation import deadlines, programs
 from tests.simulation.mirror import name_of
 
@@ -86,7 +86,7 @@ def check_rest(world):
             require(reason is None, f"{id} is stuck: {reason}")
     for row in mirror.rows():
         for field in ("args", "result", "error", "value", "context"):
-            if is_pointer(payload := getattr(row, field, None)):
+            for payload in pointers_in([[getattr(row, field, None)]]):
                 is_there = payload[1:].decode() in world.network.objects
                 require(is_there, f"the {field} of {name_of(row)} is gone from S3")
 

@@ -118,7 +118,10 @@ class Author:
     def conversation(self):
         """Arguments refer to earlier steps, among them those of a handler that a resume drops."""
         rng = self._rng
-        first, undo, last = (self.node("talk", turns=rng.randint(1, 3)) for _ in range(3))
+        first, undo, last = (
+            self.node("talk", turns=rng.randint(1, 3), attach_at=rng.randint(1, 4))
+            for _ in range(3)
+        )
         if rng.random() < 0.3:
             return self.node("chain", first, self.step("fragile"), last)
         saga = self.node("saga", self.step("fragile"), undo, reraise=True)
