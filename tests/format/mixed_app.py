@@ -70,6 +70,32 @@ async def quick(ctx) -> int:
     return 4
 
 
+@app.workflow
+async def nap(ctx, seconds: int) -> str:
+    """With seconds, it completes and never looks at its events."""
+    if not seconds:
+        return await ctx.wait_for_event("go")
+    await ctx.sleep(seconds)
+    return "rested"
+
+
+@app.workflow
+async def session(ctx, notes: int) -> str:
+    if not notes:
+        return await ctx.wait_for_event("go")
+    await ctx.run(do, "last words", [])
+    return "over"
+
+
+@app.workflow
+async def delegate(ctx) -> str:
+    """Only today's code runs this."""
+    other = await ctx.start_workflow(nap, 0)
+    await ctx.wait_for_event("go")
+    await ctx.send_event(other, "go", "delegated")
+    return other
+
+
 @contextmanager
 def deployment(saved):
     """Yields a runtime on this state, and a function that gives the state again."""
@@ -121,11 +147,36 @@ def _serve(runtime):
     assert later.status().result == 4
 
 
+def _begin_sessions(runtime):
+    client = runtime.client
+    client.options(id="over").start(nap, 1).result()
+    client.options(id="napping").start(nap, 60)
+    client.options(id="closing").start(session, 1)  # whose step stays in its queue
+
+
+def _idle(runtime):
+    """It also takes events, and deletes what has finished."""
+    with suppress(PerdureError):
+        runtime.client.send_event("over", "go", "from the release")
+    runtime.advance(10 * 60)
+    for id in ("over", "napping", "closing"):
+        with suppress(PerdureError):
+            runtime.client.cleanup(id)
+    try:
+        runtime.client.call("start", workflow="quick", options={"timeout": 60})
+    except PerdureError as error:
+        assert "timeout" in str(error), error
+    else:
+        raise AssertionError("The release has ignored an option that it does not know.")
+
+
+_ACTS = {"begin": _begin, "serve": _serve, "begin sessions": _begin_sessions, "idle": _idle}
+
 if __name__ == "__main__":
     assert not IS_TODAYS
     for line in sys.stdin:
         act, given = json.loads(line)
         ran.clear()
         with deployment(given) as (runtime, save):
-            {"begin": _begin, "serve": _serve}[act](runtime)
+            _ACTS[act](runtime)
             print(json.dumps([save(), ran]), flush=True)

@@ -92,3 +92,45 @@ def test_the_release_takes_no_turn_of_a_run_that_todays_code_has_resumed(release
     with deployment(served) as (runtime, _):
         assert runtime.client.status("old parent").steps == 1
         assert runtime.client.handle("old parent").result() == 4
+
+
+def test_the_release_drops_no_event_of_send_or_start_that_came_to_a_run_of_its_own(release):
+    saved, _ = release("begin sessions", None)
+    with deployment(saved) as (runtime, save):
+        for id, workflow in (("over", "nap"), ("napping", "nap"), ("closing", "session")):
+            runtime.client.options(id=id).send_or_start(workflow, "go", f"for {id}", args=[0])
+        mixed = save()
+
+    served, ran = release("idle", mixed)
+
+    assert (of_format_2(served), ran) == (of_format_2(mixed), [])
+    with deployment(served) as (runtime, _):
+        client = runtime.client
+        runtime.advance(30 * 60)
+        # The release has claimed the step that it had queued, and could not run it.
+        assert client.status("closing").error.type == "StepLost"
+        client.resume("closing")
+        for id in ("over", "napping", "closing"):
+            assert client.handle(id).result(timeout=60) == f"for {id}"
+
+
+def test_tags_timeouts_and_detached_runs_outlast_a_rollback(release):
+    with deployment(None) as (runtime, save):
+        client = runtime.client
+        client.options(id="delegate", tags={"team": "a"}).start("delegate")
+        client.options(id="limited", timeout=120).start("nap", 0)
+        runtime.run_until_idle()
+        client.send_event("delegate", "go")
+        mixed = save()
+
+    served, _ = release("idle", mixed)
+
+    assert of_format_2(served) == of_format_2(mixed)
+    with deployment(served) as (runtime, _):
+        client = runtime.client
+        runtime.advance(30 * 60)
+        other = client.status("delegate").result
+        assert client.status(other).result == "delegated"
+        tagged = client.list_workflows(tags={"team": "a"})
+        assert {each.id for each in tagged} == {"delegate", other}
+        assert client.status("limited").error.type == "WorkflowTimeout"
