@@ -3,13 +3,14 @@
 from perdure.errors import InvalidValue
 from perdure.model import references
 from perdure.model.records import Step, Workflow
+from perdure.store.payloads import is_pointer
 from tests.simulation.mirror import name_of
 
 
 def on_commit(world, changes):
     for old, new in changes:
         if isinstance(new, Step) and references.parse(new.args) is not None and old is None:
-            world.scheduler.counts["seen: arguments that refer"] += 1
+            _on_new_reference(world.scheduler, new)
         elif isinstance(new, Step) and old is not None and references.parse(old.args) is not None:
             world.scheduler.counts["seen: arguments stored whole"] += new.args != old.args
     if any(map(_may_break_references, changes)):
@@ -18,6 +19,13 @@ def on_commit(world, changes):
             if workflow.visible and not workflow.rewinding:
                 for step in world.mirror.steps(workflow):
                     _check(world, step)
+
+
+def _on_new_reference(scheduler, step):
+    reference = references.parse(step.args)
+    scheduler.counts["seen: arguments that refer"] += 1
+    scheduler.counts["seen: arguments that refer, in S3"] += is_pointer(reference.pieces)
+    scheduler.require(reference.run == step.run, f"{name_of(step)} refers to another run")
 
 
 def _may_break_references(change):

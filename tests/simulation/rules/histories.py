@@ -8,7 +8,7 @@ GUARDS = (
         "A rewind stores arguments whole before it changes or drops what they refer to.",
         "They stay as references.",
         "conversation",
-        1,
+        0,
         (("engine/rewind/apply.py", "in detach.dependents(engine, journal, plan):", "in ():"),),
     ),
     Guard(
@@ -16,7 +16,7 @@ GUARDS = (
         "A fork's references lead to its own steps, so that it outlives the original.",
         "They lead to the original's.",
         "conversation",
-        71,
+        18,
         (("engine/rewind/fork.py", "_replace(run=fork.run, pieces=", "_replace(pieces="),),
     ),
 )
