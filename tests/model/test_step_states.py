@@ -36,7 +36,7 @@ TABLE = {
     "release": ((NOW,), "CLAIMED", "QUEUED"),
     "fail_attempt": ((b"e", NOW, 1), "CLAIMED", "FAILED"),
     "complete": ((b"r", NOW), "CLAIMED WAITING", "COMPLETED"),
-    "fail": ((b"e", NOW), "CLAIMED WAITING", "FAILED"),
+    "fail": ((b"e", NOW), f"{PENDING} CLAIMED WAITING", "FAILED"),
     "poll_again": ((NOW, 0), "COMPLETED", "IDLE"),
     "time_out_poll": ((b"e", NOW), "COMPLETED", "FAILED"),
     "await_child": ((WORKFLOW, 1), "WAITING", None),
