@@ -1,6 +1,7 @@
 """`Pool(per_worker=)`: one invocation runs several steps, as though each had its own."""
 
 import asyncio
+import contextvars
 import threading
 from collections import Counter
 from datetime import timedelta
@@ -93,12 +94,40 @@ def test_steps_side_by_side_share_a_modules_async_client(app, launch):
     assert len(provider.requests) == 8
 
 
-def test_a_slow_step_holds_back_no_result_and_no_free_slot(app, launch, do, monkeypatch):
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_a_step_sees_no_context_variable_of_one_beside_it_or_before_it(app, launch, kind):
+    tenant, together = contextvars.ContextVar("tenant"), threading.Barrier(4, timeout=PATIENCE)
+
+    def plain(number: int) -> list:
+        found = tenant.get(None)
+        tenant.set(number)
+        together.wait()
+        return [found, tenant.get()]
+
+    async def awaiting(number: int) -> list:
+        found = tenant.get(None)
+        tenant.set(number)
+        await asyncio.to_thread(together.wait)
+        return [found, tenant.get()]
+
+    serve = app.action(plain if kind == "plain" else awaiting)
+    client = launch(app).client
+    handles = [client.start(serve, number) for number in range(8)]
+
+    assert [handle.result() for handle in handles] == [[None, number] for number in range(8)]
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_a_slow_step_holds_back_no_result_and_no_free_slot(app, launch, do, monkeypatch, kind):
     all_done, seen = threading.Event(), []
 
-    @app.action
-    def slow() -> bool:
+    def blocked() -> bool:
         return all_done.wait(PATIENCE)
+
+    async def awaiting() -> bool:
+        return await asyncio.to_thread(blocked)
+
+    slow = app.action(blocked if kind == "plain" else awaiting)
 
     @app.action
     def look(ids: list[str]) -> None:
@@ -110,7 +139,7 @@ def test_a_slow_step_holds_back_no_result_and_no_free_slot(app, launch, do, monk
         client.start(finish)
 
     @app.action
-    def finish() -> None:
+    async def finish() -> None:
         all_done.set()
 
     @app.workflow
@@ -382,3 +411,31 @@ def test_an_agent_keeps_its_invocation_until_a_step_waits_for_the_pool(
 
     assert order == [*range(8), "other", *range(8, 12)]
     assert len(batches) == 3
+
+
+@pytest.mark.parametrize(("held", "expected"), [(7, 1), (8, 3)])
+def test_messages_that_the_trigger_holds_count_as_a_backlog(launch, held, expected):
+    """A limit of 11 gives two workers of 4 slots, so a ninth message in flight has none."""
+    app = App([Pool("default", 11, per_worker=4)])
+
+    @app.action
+    def ask() -> None:
+        clock.shift(31)
+
+    @app.workflow
+    async def agent(ctx):
+        for _ in range(3):
+            await ctx.run(ask)
+
+    runtime = launch(app)
+    sqs, url = runtime.account.client("sqs"), f"{runtime.deployment.queue_url_prefix}work-default"
+    for _ in range(held):
+        sqs.send_message(QueueUrl=url, MessageBody="held")
+        sqs.receive_message(QueueUrl=url)
+    handle = runtime.client.start(agent)
+    with time_machine.travel(runtime.now(), tick=False) as clock:
+        runtime.run_until_idle()
+
+    assert handle.status().state == "completed"
+    sends = [call for call in runtime.calls if call.operation == "SendMessageBatch"]
+    assert sum("work-" in call.params["QueueUrl"] for call in sends) == expected

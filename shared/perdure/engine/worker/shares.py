@@ -114,4 +114,5 @@ class TimeSlice:
         except Unavailable:
             return True
         # A trigger may hold messages that it has no invocation for.
-        return waiting > 0 or (self._share is not None and received > self._share.limit)
+        share = self._share
+        return waiting > 0 or (share is not None and received > share.workers * share.slots)
