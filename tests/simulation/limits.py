@@ -7,6 +7,7 @@ from greenlet import getcurrent
 
 from perdure import Pool, Retry, RetryAfter, current_step
 from perdure.model.clock import SECOND
+from perdure.model.keys import ONLY_SLOT
 from perdure.model.records import Step, StepState
 from perdure.model.side_records import Limiter, PoolSettings, Waiter
 from tests.simulation.faults import HARMFUL, Fault
@@ -20,6 +21,7 @@ EXPECTED = (
     "seen: costly waiter",
 )
 _RATE_SCOPE = "gate#tokens#rate#-"
+_SINGLE_SCOPE = "gate#single#max_parallelism#-"
 # Workers read a pool's settings every two seconds, and slow calls may come on top.
 _TO_NOTICE = 5 * SECOND
 # These slow no living worker down, so they excuse none for being late to notice.
@@ -136,11 +138,21 @@ class Checks:
     def on_start(self, process, current):
         """A start is somewhere from its claim to its code, so a window must hold all of that."""
         step = self._claims[process, current.idempotency_key]
+        if step.pool == "single":
+            ends = step.claimed_at + step.timeout
+            is_covered = any(until >= ends for until, _ in self._leases(_SINGLE_SCOPE))
+            self._require(is_covered, f"{step.name} started on a lease that it may outlast")
         if step.pool == "tokens":
             self._starts.append((step.claimed_at, step.cost))
             since = self._world.scheduler.now - _PERIOD + 2 * self._world.weather.skew
             used = sum(cost for at, cost in self._starts if at > since)
             self._require(used <= _RATE, f"steps that cost {used} started within one period")
+            counted = sum(count for _, count in self._leases(_RATE_SCOPE))
+            self._require(counted >= used, f"the rate counts {counted} of the {used} that started")
+
+    def _leases(self, scope):
+        row = self._world.mirror.config.get((scope, ONLY_SLOT))
+        return json.loads(row.holds).values() if row else ()
 
     def _settings(self, old, new):
         before = old.paused_until if old else 0

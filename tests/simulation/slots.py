@@ -8,6 +8,11 @@ from perdure.model.side_records import PoolSettings
 
 SHARED = Pool("shared", 12, per_worker=3)
 POOLS = (SHARED, Pool("shared-keys", 6, max_per_key=2, rate=(5, 10), per_worker=3))
+EXPECTED = (
+    "seen: steps side by side",
+    "seen: death with several steps",
+    "seen: time slice renewed",
+)
 # None is below the 4 invocations of the trigger, so each must hold even while that is updated.
 _LOWER_LIMITS = (4, 4, 6, 9)
 _SLICE = 30 * SECOND
@@ -61,7 +66,9 @@ def program(author, rng):
             "child", author.node("chain", *(author.step(n, **options) for n in names))
         )
 
-    shape = rng.choice(["mixed", "mixed", "mixed", "keyed", "backlog", "agents"])
+    shape = rng.choice(["mixed", "mixed", "mixed", "keyed", "backlog", "agents", "crowd"])
+    if shape == "crowd":  # one more long chain than the pool has room for
+        return author.node("gather", *(chain(["lasting"] * 2, pool="default") for _ in range(5)))
     if shape == "backlog":
         count = rng.randint(20, 30)
         return author.node("map", name="slow", count=count, limit=count, options={"pool": "shared"})
@@ -79,8 +86,9 @@ def program(author, rng):
 
 
 def lower_limit(world, users):
+    """As the first workers start, or once they are under way."""
     if world.rng.random() < 0.7:
-        world.scheduler.await_calls(world.rng.choice([1, 10, 30, 100]), 10 * SECOND)
+        world.scheduler.await_calls(world.rng.choice([1, 30, 100, 200, 300]), 10 * SECOND)
         users.configure(SHARED.name, world.rng.choice(_LOWER_LIMITS))
 
 
