@@ -90,6 +90,7 @@ class Runs:
         self._require(claim is not None, f"{label} ran before its claim was committed")
         if claim is not None:
             self._check_start(claim, label)
+            self._world.slots.on_start(claim, self._running)
             claim.has_run = True
         self.labels[label] += 1
         self._running.append(claim)

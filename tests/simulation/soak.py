@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from functools import partial
 
-from tests.simulation import bad_days, crashes, deadlines, debts, limits, succession
+from tests.simulation import bad_days, crashes, deadlines, debts, limits, slots, succession
 from tests.simulation.backend import provisioned
 from tests.simulation.faults import Fault
 from tests.simulation.programs import WORKLOADS
@@ -31,6 +31,7 @@ EXPECTED = (
     *("seen: chained step", "seen: payload in S3", "seen: blocked on a question"),
     *debts.EXPECTED,
     *limits.EXPECTED,
+    *slots.EXPECTED,
     *succession.EXPECTED,
     *deadlines.EXPECTED,
     *(f"answer: {answer}" for answer in ("keep", "rerun", "force")),
