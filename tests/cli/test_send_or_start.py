@@ -25,3 +25,4 @@ def test_a_run_times_out(perdure, runtime):
     runtime.advance(7200)
 
     assert "WorkflowTimeout" in perdure("status", "a1").out
+    assert "has failed" in perdure("send-or-start", "approval", "a1", "answer").err

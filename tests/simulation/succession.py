@@ -102,8 +102,8 @@ def unseen_finish(old, new, changes):
     """The row as it finished, if the same transaction has made it the next run's."""
     if old is None or new is None or new.series == old.series or old.state in FINISHED:
         return None
-    (owed,) = (row for was, row in changes if isinstance(row, FinishOutbox) and was is None)
-    return old._replace(state=owed.state, generation=owed.generation)
+    owed = next((row for _, row in changes if isinstance(row, FinishOutbox)), None)
+    return owed and old._replace(state=owed.state, generation=owed.generation)
 
 
 class Checks:
@@ -138,9 +138,10 @@ class Checks:
     def _workflow(self, old, new, changes):
         if (finish := unseen_finish(old, new, changes)) is not None:
             self._followed(finish)
-        elif old is not None and new.series > old.series:
+        elif old is not None and new.birth != old.birth:
             self._counts["seen: run replaced by a sender"] += 1
-            self._require(old.state != State.FAILED, f"the failed run of {old.id} was replaced")
+            is_over = old.state in (State.COMPLETED, State.CANCELED)
+            self._require(is_over, f"{old.id} was replaced while it was {old.state}")
         elif old is not None and old.state not in FINISHED and new.state in FINISHED:
             self._ended(old, new)
         if old is None or new.series > old.series:

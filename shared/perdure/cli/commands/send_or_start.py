@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.cli import exits, parsing
+from perdure.cli import exits, parsing, screen
 from perdure.cli.commands.start import set_going
 from perdure.cli.commands.watch import Watch
 from perdure.cli.target import Id, Target
 from perdure.errors import InvalidRequest, InvalidValue
+from perdure.model.records import State
 
 _NEW_RUN = "For a run that it starts"
 
@@ -64,4 +65,6 @@ def send_or_start(
     }
     start = {"workflow": workflow, **parsing.arguments(arg or []), "options": options}
     answer = target.client.call("send_or_start", id=id, event=event, value=sent, key=key, **start)
+    if not target.json and target.client.status(id).state == State.FAILED:
+        screen.note(("The workflow has failed, and keeps unread events for its resume.", "yellow"))
     set_going(target, id, answer, f"Sent {event} to {id}.", watch)

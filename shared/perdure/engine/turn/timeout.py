@@ -26,7 +26,9 @@ def has_passed(run: RunState, time: Millis) -> bool:
 
 
 def noted(changes: Changes, workflow: Workflow) -> Workflow:
-    """The row, saying where a cancel that this commit logs has come from."""
+    """The row, saying whether the cancel in its order log, if any, came from the timeout."""
+    if not changes.run.execution.cancel_delivered:  # a rewind may have cut one off
+        return workflow._replace(timed_out=False)
     if not any(number == CANCEL for number, _ in changes.entries):
         return workflow
     return workflow._replace(timed_out=not workflow.cancel_requested)
