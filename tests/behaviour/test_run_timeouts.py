@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from perdure import App, Completion, InvalidRequest, ResumeUnsafe
+from perdure import App, Completion, InvalidRequest, ResumeUnsafe, current_step
 from tests.behaviour.looking import failure, summary
 
 HOUR = 3600
@@ -180,6 +180,44 @@ def test_a_queued_step_on_its_own_never_starts(runtime, client, do, ran):
 
     client.resume(handle.id)
     assert handle.result() == "late"
+
+
+def test_a_running_step_is_told_and_a_resume_uses_its_result(app, runtime, client):
+    answers = []
+
+    @app.action
+    def generate() -> str:
+        runtime.advance(61)
+        answers.append(current_step().is_canceled())
+        return "whole"
+
+    handle = client.options(timeout=60).start(generate)
+    assert failure(handle).type == "WorkflowTimeout"
+    client.resume(handle.id)
+
+    assert (handle.result(), answers) == ("whole", [True])
+
+
+def test_a_later_failure_does_not_count_as_the_timeout(app, runtime, client):
+    answers = []
+
+    @app.action
+    def generate() -> None:
+        runtime.advance(5)
+        answers.append(current_step().is_canceled())
+
+    @app.workflow
+    async def unlucky(ctx):
+        await ctx.wait_for_event("go")
+        ctx.run(generate)
+        await ctx.sleep(1)
+        raise ValueError
+
+    failure(handle := client.options(timeout=60).start(unlucky))
+    client.resume(handle.id)
+    client.send_event(handle.id, "go")
+
+    assert (failure(handle).type, answers) == ("ValueError", [False])
 
 
 def test_a_lost_alarm_is_made_up_for_and_later_timers_do_not_overtake_it(app, runtime, client):

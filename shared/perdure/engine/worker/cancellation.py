@@ -26,7 +26,8 @@ def is_wanted(claimed: Step, stored: Step | None, workflow: Workflow | None) -> 
     if stored is None or workflow is None or claim_fence(stored) != claim_fence(claimed):
         return False
     is_current = workflow.run == claimed.run and workflow.state in _WANTS_RESULTS
-    return is_current and stored.withdrawn is None
+    has_timed_out = workflow.state == State.FAILED and workflow.timed_out
+    return is_current and stored.withdrawn is None and not has_timed_out
 
 
 class CancelWatch:
