@@ -161,7 +161,8 @@ class RetryAfter(PerdureError):
 
     def __init__(self, duration: timedelta | float, pause_pool: bool = False) -> None:
         seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or math.isnan(seconds):
+        is_nan = isinstance(seconds, float) and math.isnan(seconds)
+        if isinstance(seconds, bool) or not isinstance(seconds, int | float) or is_nan:
             raise InvalidRequest(f"RetryAfter takes a timedelta or seconds, not {duration!r:.80}.")
         if seconds > _LONGEST_WAIT.total_seconds():
             raise InvalidRequest(f"RetryAfter takes at most 1,000 years, not {duration!r:.80}.")

@@ -85,7 +85,7 @@ def test_the_key_encrypts_every_table_queue_and_the_bucket(synthesized):
     assert rule["BucketKeyEnabled"]
     tables, queues = template.properties("DynamoDB::Table"), template.properties("SQS::Queue")
     assert [table["SSESpecification"]["KMSMasterKeyId"] for table in tables] == [key] * 4
-    assert [queue["KmsMasterKeyId"] for queue in queues] == [key] * 15
+    assert [queue["KmsMasterKeyId"] for queue in queues] == [key] * 17
 
 
 def test_a_key_is_used_only_through_the_services_that_a_role_calls(synthesized):

@@ -42,6 +42,7 @@ class Day(NamedTuple):
     count: int
     concurrency: int | None = None  # the account's limit
     storm_at: float | None = None  # the second at which DynamoDB refuses all calls, for a minute
+    seed: int = 0
 
     def __str__(self):
         limit = f", {self.concurrency} invocations at once" if self.concurrency else ""
@@ -57,7 +58,7 @@ LARGE = [
 
 
 def run_day(account, day, tracing=False):
-    rng = random.Random(0)
+    rng = random.Random(day.seed)
     scheduler = Scheduler(tracing, most_calls=_CALLS_FOR_EACH_STEP * day.count)
     # Every transaction holds its rows for a while, and a standard queue keeps no order at all.
     weather = Weather(scheduler, rng, {Fault.HALF_VISIBLE: 1, Fault.REORDER: 1})

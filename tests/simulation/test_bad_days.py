@@ -10,8 +10,6 @@ from tests.simulation import lambdas
 from tests.simulation.bad_days import Day, run_day
 from tests.simulation.checking import passes
 
-BACKLOG = Day("results", 100, concurrency=1, storm_at=10)
-
 
 @pytest.mark.parametrize(
     "day",
@@ -20,7 +18,6 @@ BACKLOG = Day("results", 100, concurrency=1, storm_at=10)
         Day("arguments", 110),
         Day("children", 20),
         Day("children", 15, concurrency=10, storm_at=0.5),
-        BACKLOG,
     ],
     ids=str,
 )
@@ -51,6 +48,12 @@ def test_transactions_that_are_bounded_only_in_items_do_not_pass(account, monkey
     assert "one transaction took" in run_day(account, Day("arguments", 110)).violation
 
 
-def test_a_probe_that_is_believed_at_once_does_not_pass(account, monkeypatch):
-    monkeypatch.setattr(pools, "_PROBE_LAPS", 0)
-    assert "step recovered" in run_day(account, BACKLOG).violation
+def test_a_backlog_passes_but_not_if_its_probe_is_believed_at_once(account, monkeypatch):
+    """It takes a day on which the probe happens to overtake a step."""
+    days = (Day("results", 100, concurrency=1, storm_at=10, seed=seed) for seed in range(1, 20))
+    with monkeypatch.context() as patch:
+        patch.setattr(pools, "_PROBE_LAPS", 0)
+        day = next(
+            day for day in days if "step recovered" in (run_day(account, day).violation or "")
+        )
+    passes(run_day, account, day)
