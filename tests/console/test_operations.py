@@ -320,7 +320,7 @@ def test_parameters_are_described_with_no_default_that_could_be_a_secret(client)
         ("tree", "Tree", True, None),
         ("when", "datetime | None", False, "None"),
         ("size", "Size", False, "'s'"),
-        ("mode", "'a.b' | 'c'", False, None),
+        ("mode", "'a.b' | 'c'", False, "'c'"),
         ("token", "str", False, None),
         ("*rest", "tuple[int, ...]", False, None),
         ("**more", "dict[str, Verdict]", False, None),

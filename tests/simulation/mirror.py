@@ -17,7 +17,12 @@ from perdure.values import failures, packing
 from perdure.values.tagged import loads
 from tests.simulation.backend import LEDGER
 
-_EVENT_ROWS = {"letter": BufferedEvent, "id": side_records.EventToken, "key": side_records.DedupKey}
+_EVENT_ROWS = {
+    "letter": BufferedEvent,
+    "id": side_records.EventToken,
+    "key": side_records.DedupKey,
+    "fork": side_records.ForkKey,
+}
 _CONFIG_ROWS = {
     "finish": side_records.FinishOutbox,
     "retired": side_records.RetiredRun,

@@ -63,6 +63,7 @@ class Monitor:
         tags.on_commit(self._world, changes)
         self._world.succession.on_commit(changes)
         self._world.deadlines.on_commit(changes)
+        self._world.rivals.on_commit(changes)
         for old, new in changes:
             match new or old:
                 case Workflow():

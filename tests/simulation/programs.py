@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.simulation import deadlines, debts, limits, slots, succession, tags
+from tests.simulation import deadlines, debts, limits, rivals, slots, succession, tags
 
 DAY = 86_400
 EVENT_NAMES = ("red", "blue")
@@ -98,6 +98,9 @@ class Author:
     def events(self):
         waits = self.node(self._rng.choice(["chain", "gather"]), self.wait(), self.wait())
         return self.node("gather", waits, self.chain()) if self._rng.random() < 0.5 else waits
+
+    def rivals(self):
+        return rivals.program(self, self._rng)
 
     def saga(self):
         body = self.node("chain", self.step("pay"), self.step(self._rng.choice(["fragile", "act"])))
@@ -200,6 +203,7 @@ WORKLOADS = {
     "generated": 8,
     "succession": 3,
     "deadlines": 3,
+    "rivals": 2,
 }
 
 

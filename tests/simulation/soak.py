@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from functools import partial
 
-from tests.simulation import bad_days, crashes, deadlines, debts, limits, slots, succession
+from tests.simulation import bad_days, crashes, deadlines, debts, limits, rivals, slots, succession
 from tests.simulation.backend import provisioned
 from tests.simulation.faults import Fault
 from tests.simulation.programs import WORKLOADS
@@ -34,6 +34,7 @@ EXPECTED = (
     *slots.EXPECTED,
     *succession.EXPECTED,
     *deadlines.EXPECTED,
+    *rivals.EXPECTED,
     *(f"answer: {answer}" for answer in ("keep", "rerun", "force")),
 )
 

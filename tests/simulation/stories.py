@@ -62,6 +62,9 @@ def run_seed(account, seed, workload=None, tracing=False):
     actions = [name for name in ACTIONS if rng.random() < 0.25] + _THEMES.get(workload, [])
     if rng.random() < 0.4:
         actions += ["cancel", "resume", "restart"]
+    if workload == "rivals":  # every fork here has a key
+        actions = [name for name in actions if name != "fork"]
+        clients += world.rivals.stage(users)
     if workload == "succession":
         clients = succession.stage(world, users, write, actions)
     for _ in range(rng.choice([0, 1, 1, 2, 2, 2])):

@@ -99,6 +99,12 @@ class Users:
 
         return send
 
+    def insist_on(self, op, **parameters):
+        """For a request that is safe to repeat. Its result, or None if it is refused."""
+        while (outcome := self._try(self._client.call, op, **parameters)) is _UNKNOWN:
+            self._world.scheduler.pause(SECOND)
+        return None if outcome is _REFUSED else outcome
+
     def linger(self):
         patience = self._rng.choice([60, 400, 3 * SECOND, 10 * SECOND, 120 * SECOND])
         self._world.scheduler.await_calls(self._rng.choice([1, 2, 4, 7, 12, 20, 35]), patience)
@@ -190,6 +196,10 @@ class Users:
     def fork(self, row):
         self._will_rewind(row)
         self._try(self._client.fork, row.id, *self._restart_point(row))
+
+    def fork_with_key(self, row, key):
+        self._will_rewind(row)
+        self.insist_on("fork", id=row.id, from_step=0, key=key)
 
     def reuse_id(self, row):
         self._will_stop(row)

@@ -132,7 +132,7 @@ class Describer:
             custom_status=values["custom_status"],
             unread_events=workflow.events_sent - workflow.events_taken,
             timeout_at=moment(workflow.timeout_at),
-            cancel_requested=workflow.cancel_requested and workflow.state not in FINISHED,
+            cancel_requested=self._is_canceling(workflow),
             forked_from=loads(run_input.lineage)[1][0] if run_input.lineage else None,
             on_complete_for=workflow.hook_of,
             completion_failures=[] if open_steps is None else self._hooks(workflow, run_input),
@@ -181,6 +181,11 @@ class Describer:
             raise InvalidValue(f"S3 refuses to return a stored value. {error}") from None
         self.loaded += len(data)
         return data
+
+    def _is_canceling(self, workflow: Workflow) -> bool:
+        """A timeout is a graceful cancel too. `timed_out` outlives a resume; its time does not."""
+        has_timed_out = workflow.timed_out and (workflow.timeout_at or 0) <= self._now
+        return workflow.state not in FINISHED and (workflow.cancel_requested or has_timed_out)
 
     def _hooks(self, workflow: Workflow, run_input: RunInput) -> list[CompletionFailure]:
         """Its `on_complete`s that failed. Each finish has its own, so there can be several."""

@@ -45,5 +45,5 @@ def _describe(parameter: Parameter, codec: Codec) -> ParameterInfo:
         type_name(codec.annotation),
         json_schema(codec),
         required=not stars and parameter.default is Parameter.empty,
-        default=shown_default(parameter.default),
+        default=shown_default(parameter.default, codec.annotation),
     )

@@ -108,7 +108,7 @@ class Status:
     custom_status: Value = None  # what the code last gave `ctx.set_custom_status`
     unread_events: int = 0  # sent to it, and taken by no wait
     timeout_at: datetime | None = None
-    # A graceful cancel has been asked for, and the workflow has not finished.
+    # It is unfinished, and a graceful cancel has been asked for, or begun by its timeout.
     cancel_requested: bool = field(default=False, metadata=OMIT_EMPTY)
     forked_from: str | None = field(default=None, metadata=OMIT_EMPTY)
     # If this is the hidden run of an `on_complete`: the workflow that it is for.
@@ -322,7 +322,7 @@ class FunctionInfo:
 class ParameterInfo:
     """`schema` is JSON Schema. For `*args` and `**kwargs`, it and `type` are of each member.
 
-    `default` is given only if it is a number, a bool, None or an enum: text may be a secret.
+    `default` is given only if it is a number, a bool, None or a choice: text may be a secret.
     """
 
     name: str

@@ -48,8 +48,10 @@ def type_name(annotation: Any) -> str:
     return str(getattr(annotation, "__name__", annotation))
 
 
-def shown_default(value: object) -> str | None:
+def shown_default(value: object, annotation: Any) -> str | None:
     """Only a default that cannot be a secret, as text that was read from the environment can."""
     if isinstance(value, Enum):
         return repr(value.value)
-    return repr(value) if isinstance(value, int | float | None) else None
+    is_choice = typing.get_origin(annotation) is typing.Literal
+    is_listed = is_choice and value in typing.get_args(annotation)
+    return repr(value) if is_listed or isinstance(value, int | float | None) else None

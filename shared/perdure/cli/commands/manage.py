@@ -28,7 +28,7 @@ from perdure.errors import (
     WorkflowNotRunning,
     WorkflowStillRunning,
 )
-from perdure.model.records import FINISHED
+from perdure.model.records import FINISHED, State
 from perdure.sdk.views import PoolStatus
 
 FromStep = Annotated[
@@ -92,8 +92,12 @@ def cancel(
         run = partial(target.client.cancel_all, graceful=graceful)
         selection.apply(target, chosen, Sweep("Cancel", "canceled", "unfinished", run))
     elif not dry_run:
+        was_blocked = graceful and target.client.status(id).state == State.BLOCKED
         answer = target.client.call("cancel", id=id, graceful=graceful)
-        target.report(answer, f"Asked {id} to stop." if graceful else f"Canceled {id}.")
+        words = f"Asked {id} to stop." if graceful else f"Canceled {id}."
+        if was_blocked:
+            words = f"Canceled {id}. It was blocked, so its cleanup steps did not run."
+        target.report(answer, words)
     elif (now := target.client.status(id).state) in FINISHED:
         raise WorkflowNotRunning(f"Workflow {id!r} cannot be canceled: its state is {now}.")
     else:

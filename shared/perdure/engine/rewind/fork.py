@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from perdure.engine.core import Engine
-from perdure.engine.lifecycle import create, events
+from perdure.engine.lifecycle import create, delete, events
 from perdure.engine.snapshot import Snapshot
 from perdure.model import references, step_states, workflow_states
 from perdure.model.keys import page_number
@@ -56,6 +56,8 @@ def copy_journal(engine: Engine, journal: Snapshot, key: ForkKey | None = None) 
         writes += [Create(key._replace(fork_id=draft.id)), Check(source, _undeleted(source))]
     if not engine.db.attempt(*writes):
         stored = engine.db.get(Workflow, draft.id)
+        if stored is not None and stored.state == DRAFT:  # it need not wait for its expiry
+            delete.delete_if_due(engine, stored._replace(due_at=engine.clock.now()))
         if stored is None or not stored.visible:
             raise LostRace("The fork's draft is gone, or its key has been used.")
     new.report(engine)
