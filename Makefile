@@ -87,7 +87,10 @@ test-package: $(READY)
 test-pythons: $(READY)
 	$(OFFLINE) $(BIN)/python -m tests.package.pythons tests/replay tests/values
 
-.PHONY: test-agents
+.PHONY: test-scale test-agents
+
+test-scale: $(READY)
+	$(OFFLINE) TEST_SCALE=1 $(BIN)/pytest -q -n auto --dist worksteal tests/scale
 
 test-agents: $(READY)
 	$(OFFLINE) TEST_AGENTS=1 $(BIN)/pytest -q -n auto --dist worksteal tests/agents

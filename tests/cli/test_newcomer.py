@@ -48,8 +48,8 @@ def test_the_version_is_the_packages():
 
 def test_the_manual_has_every_command_and_option():
     manual = (ROOT / "docs/cli.md").read_text(encoding="utf-8")
-    commands = re.findall(r"^. ([a-z]+) {2,}[A-Z]", terminal.run("--help").out, re.MULTILINE)
-    assert {"init", "status", "pool"} < set(commands)
+    commands = re.findall(r"^. ([a-z-]+) {2,}[A-Z]", terminal.run("--help").out, re.MULTILINE)
+    assert {"init", "status", "pool", "send-or-start"} < set(commands)
     for command in commands:
         assert f"`{command}" in manual
         for option in re.findall(r"--[a-z-]{2,}", terminal.run(command, "--help").out):
