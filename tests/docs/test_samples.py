@@ -29,8 +29,6 @@ from perdure import App
 app = App()
 @app.workflow
 async def order(ctx, note: str, quantity: int): ...
-@app.workflow
-async def report(ctx, day: str): ...
 """
 # What the page's later samples take as given.
 THE_USERS_OWN = """

@@ -43,6 +43,7 @@ with LocalRuntime(app) as runtime:
     [owed] = (trigger for trigger in runtime.triggers if trigger.queue.function == "complete")
     records = [{"messageId": "1", "body": body} for body in owed.backlog.bodies()]
     note("complete", [bool(records), complete.handler({"Records": records}, CONTEXT)])
+    note("schedules", [[it.name, it.timezone, it.next_at.hour] for it in client.schedules()])
     note("cleanup", client.cleanup(removed))
     note("start", client.start("draft", "coffee").status().name)
 

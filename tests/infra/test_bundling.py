@@ -62,6 +62,7 @@ def test_the_zip_has_the_app_its_requirements_and_perdure_for_arm64(project, bun
     assert not {"shop/.env", "stack.py"} & names
     top = {name.partition("/")[0] for name in names}
     assert {"idna", "boto3", "pynamodb", "pydantic", "aws_lambda_powertools"} <= top
+    assert {"cronsim", "tzdata"} <= top  # schedules do not rely on Lambda's own zones
     assert not {"aws_cdk", "jsii", "perdure_cdk", "moto", "typer", "rich", "uv", "bin"} & top
     assert not {"charset_normalizer", "filelock"} & top
     assert {struct.unpack_from("<H", library, 18)[0] for library in native} == {AARCH64}

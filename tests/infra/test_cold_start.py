@@ -22,6 +22,8 @@ app = App(pools=[Pool("llm", 7, rate=(60, timedelta(minutes=1)))])
 
 @app.action(pool="llm")
 def draft(topic): ...
+
+app.schedule(draft, "@yearly", timezone="Europe/Paris", args=["news"])
 """
 
 
@@ -46,6 +48,7 @@ def test_the_sweeper_and_calls_that_run_no_code_leave_the_app_alone(stack, tmp_p
         "send_event": [False, None],
         "cancel": [False, None],
         "complete": [False, [True, {"batchItemFailures": []}]],
+        "schedules": [False, [["draft", "Europe/Paris", 23]]],
         "cleanup": [False, True],
         "start": [True, "draft"],
     }

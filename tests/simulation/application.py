@@ -14,7 +14,7 @@ from pynamodb.models import Model
 from perdure import App, Completion, Context, Pool, Retry, Transaction, current_step
 from perdure.errors import Unavailable, WaitTimeout
 from perdure.model.policies import Guard
-from tests.simulation import limits, slots
+from tests.simulation import limits, schedules, slots
 from tests.simulation.backend import LEDGER
 from tests.simulation.faults import Fault
 
@@ -58,6 +58,7 @@ class Release:
 
     patched: bool = False
     broken: bool = False
+    job: schedules.Job | None = None
 
     @property
     def app(self):
@@ -336,4 +337,6 @@ def _build(release):
             await ctx.continue_as_new(node, rounds - 1, values)
         return {"values": values, "seen": interpreter.seen, "luck": ctx.random.random()}
 
+    if release.job is not None:
+        release.job.declare(app)
     return app

@@ -5,6 +5,7 @@ import dataclasses
 from perdure.engine import snapshot
 from perdure.model.clock import MINUTE
 from perdure.model.records import ACTIVE, DELETING, DRAFT, POOL_KINDS, State, StepKind
+from perdure.model.schedule_states import ScheduleRow
 from perdure.model.side_records import FinishOutbox, PoolSettings, RetiredRun, Waiter
 from perdure.replay.endings import Canceled, Completed, Failed
 from perdure.replay.execution import Execution
@@ -152,7 +153,8 @@ def check_books(world):
     published = {(each["workflow_id"], each["generation"], each["state"]) for each in events}
     missing = sorted(monitor.finishes - published)
     require(not missing, f"these finishes were never published: {missing}")
-    left = [name_of(row) for row in mirror.rows() if not isinstance(row, PoolSettings)]
+    lasting = PoolSettings | ScheduleRow
+    left = [name_of(row) for row in mirror.rows() if not isinstance(row, lasting)]
     left += world.network.objects
     require(not left, f"left after cleanup: {left[:5]}")
     require(not len(world.queues), "messages are left in a queue")

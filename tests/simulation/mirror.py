@@ -7,6 +7,7 @@ from perdure.model import records, references, side_records
 from perdure.model.keys import INPUT_NUMBER
 from perdure.model.order_log import LogPage
 from perdure.model.records import Step
+from perdure.model.schedule_states import ScheduleRow
 from perdure.model.side_records import BufferedEvent
 from perdure.model.tags import TagEntry
 from perdure.model.writes import difference
@@ -30,6 +31,7 @@ _CONFIG_ROWS = {
     "pools": side_records.PoolSettings,
     "gate": side_records.Limiter,
     "tag": TagEntry,
+    "schedules": ScheduleRow,
 }
 _NOT_SHOWN = {"birth", "writer", "revision", "tail", "origin", "seeds", "version", "created_at"}
 

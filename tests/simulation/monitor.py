@@ -59,6 +59,7 @@ class Monitor:
                 scheduler.note(process.name, f"  {describe(old, new, START)}")
         debts.on_commit(self._world, process, changes)
         self._world.limits.on_commit(process, changes)
+        self._world.schedules.on_commit(process, changes)
         histories.on_commit(self._world, changes)
         tags.on_commit(self._world, changes)
         self._world.succession.on_commit(changes)

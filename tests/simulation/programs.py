@@ -199,6 +199,7 @@ WORKLOADS = {
     "leases": 4,
     "patched": 6,
     "polling": 3,
+    "schedules": 2,
     "endless": 6,
     "generated": 8,
     "succession": 3,

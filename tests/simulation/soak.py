@@ -8,7 +8,17 @@ import time
 from collections import Counter
 from functools import partial
 
-from tests.simulation import bad_days, crashes, deadlines, debts, limits, rivals, slots, succession
+from tests.simulation import (
+    bad_days,
+    crashes,
+    deadlines,
+    debts,
+    limits,
+    rivals,
+    schedules,
+    slots,
+    succession,
+)
 from tests.simulation.backend import provisioned
 from tests.simulation.faults import Fault
 from tests.simulation.programs import WORKLOADS
@@ -35,6 +45,7 @@ EXPECTED = (
     *succession.EXPECTED,
     *deadlines.EXPECTED,
     *rivals.EXPECTED,
+    *schedules.EXPECTED,
     *(f"answer: {answer}" for answer in ("keep", "rerun", "force")),
 )
 

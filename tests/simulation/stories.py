@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from tests.simulation import audit, debts, slots, succession, tags
+from tests.simulation import audit, debts, schedules, slots, succession, tags
 from tests.simulation.faults import Weather
 from tests.simulation.programs import WORKLOADS, Author
 from tests.simulation.scheduler import START, Scheduler
@@ -71,6 +71,8 @@ def run_seed(account, seed, workload=None, tracing=False):
         clients.append(partial(users.meddle, actions, rng.randint(1, 3)))
     if workload == "debts":
         world.network.ambush = debts.Ambush(world, users)
+    if workload == "schedules":
+        clients = [schedules.Operator(world, users)]
     if workload == "slots":
         clients.append(partial(slots.lower_limit, world, users))
     check = partial(tags.check_listings, world, users)

@@ -7,7 +7,7 @@ from greenlet import getcurrent
 
 from perdure.model.clock import HOUR, MINUTE
 from perdure.model.side_records import PoolSettings
-from tests.simulation import audit, deadlines, limits, rivals, slots, succession
+from tests.simulation import audit, deadlines, limits, rivals, schedules, slots, succession
 from tests.simulation.application import POOLS, Release
 from tests.simulation.lambdas import Lambdas
 from tests.simulation.mirror import Mirror
@@ -38,6 +38,7 @@ class World:
         self.succession = succession.Checks(self)
         self.deadlines = deadlines.Checks(self)
         self.rivals = rivals.Rivals(self)
+        self.schedules = schedules.Checks(self)
         self.tables = Tables(self, account, self.monitor.on_commit)
         self.queues = Queues(self, POOLS)
         self.lambdas = Lambdas(self, Release())
