@@ -4,6 +4,7 @@ import asyncio
 import random
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from botocore.exceptions import ReadTimeoutError
@@ -14,6 +15,7 @@ from perdure import (
     InvalidRequest,
     ScheduleNotFound,
     ScheduleStatus,
+    Unavailable,
     WaitTimeout,
     WorkflowStillRunning,
     current_step,
@@ -294,6 +296,24 @@ def test_a_new_expression_counts_from_its_deploy(deployed, release, runs):
     runtime.deploy(release("0 1,4 * * *"))
     runtime.advance(DAY)
     assert runs == ["01 04:00", "02 01:00"]
+
+
+@pytest.mark.parametrize(("rules", "at"), [("Etc/GMT-2", "01 01:00"), ("UTC", "01 03:00")])
+def test_a_zones_new_rules_move_the_next_tick(deployed, runs, monkeypatch, rules, at):
+    runtime = deployed(NIGHTLY, timezone="Europe/Paris")
+    runtime.run_until_idle()
+    monkeypatch.setattr("tzdata.IANA_VERSION", "next")
+    monkeypatch.setattr("perdure.sdk.cron._zone", lambda _: ZoneInfo(rules))
+    runtime.deploy(runtime.app)
+    runtime.advance(DAY)
+    assert runs == [at]
+
+
+def test_a_schedule_that_only_synth_saw_says_so(deployed):
+    runtime = deployed(NIGHTLY)
+    runtime.app.run_templates.clear()
+    with pytest.raises(Unavailable, match="had the schedule 'report' at synth"):
+        runtime.client.trigger_schedule("report")
 
 
 def test_releases_that_take_turns_start_a_tick_that_they_share_once(deployed, release, runs):

@@ -33,7 +33,7 @@ class ScheduleRow(NamedTuple):
     slot: str
     writer: str = ""  # new at each write
     paused: bool = False
-    cron: str = ""  # the expression and zone that gave `next_at`
+    cron: str = ""  # the `Ticks` that gave `next_at`
     next_at: Millis | None = None  # unset while it is paused, and once it has been removed
     due_at: Millis | None = None  # when the sweeper finds it even if the code has lost it
     last_tick: Millis = 0  # started or skipped

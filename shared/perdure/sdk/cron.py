@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from bisect import bisect_right
+from importlib import import_module
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -27,7 +28,8 @@ class Cron(NamedTuple):
     timezone: str
 
     def __str__(self) -> str:
-        return f"{self.expression} {self.timezone}"
+        """All that decides its ticks, which includes the edition of the zones' rules."""
+        return f"{self.expression} {self.timezone} {import_module('tzdata').IANA_VERSION}"
 
     def after(self, moment: Millis) -> Millis:
         """The first tick that is later than `moment`."""

@@ -13,14 +13,14 @@ from perdure.engine.core import Engine
 from perdure.engine.lifecycle import create
 from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.turn import first_turn
-from perdure.errors import WorkflowStillRunning
+from perdure.errors import Unavailable, WorkflowStillRunning
 from perdure.model import schedule_states, topology
 from perdure.model.clock import SECOND, Millis, to_datetime
 from perdure.model.keys import SCHEDULES_SCOPE
 from perdure.model.messages import Delayed, OutboxTask
 from perdure.model.records import FINISHED, Workflow
 from perdure.model.schedule_states import ScheduleRow
-from perdure.sdk.schedules import Schedule
+from perdure.sdk.schedules import RunTemplate, Schedule
 from perdure.store.calling import WriteConflict
 
 _SWEEP_PERIOD = topology.SWEEP_SECONDS * SECOND
@@ -74,7 +74,7 @@ def set_paused(engine: Engine, schedule: Schedule, paused: bool) -> None:
 def trigger(engine: Engine, schedule: Schedule, id: str | None) -> str:
     """Start a run besides the ticks, and return its id. It counts as the last run, for overlap."""
     id = id or f"{schedule.name}-manual-{engine.token(48)}"
-    args = engine.app.run_templates[schedule.name].args
+    args = _template(engine, schedule).args
 
     def attempt() -> None:
         row = _read(engine, schedule.name)
@@ -118,12 +118,21 @@ def _would_overlap(engine: Engine, schedule: Schedule, row: ScheduleRow) -> bool
 def _start(
     engine: Engine, schedule: Schedule, id: str, before: ScheduleRow, after: ScheduleRow
 ) -> None:
-    args, options = engine.app.run_templates[schedule.name]
+    args, options = _template(engine, schedule)
     options = options.model_copy(update={"id": id})
     new = create.from_options(engine, schedule.workflow, args, options)
     noted = schedule_states.note_run(after, id, new.workflow.inbox, new.workflow.created_at)
     _write(engine, before, noted, new)
     new.report(engine)
+
+
+def _template(engine: Engine, schedule: Schedule) -> RunTemplate:
+    if (template := engine.app.run_templates.get(schedule.name)) is None:
+        raise Unavailable(
+            f"The app had the schedule {schedule.name!r} at synth, but lacks it in this function. "
+            "Declare it whatever the environment, or on a variable whose value synth knows."
+        )
+    return template
 
 
 def _read(engine: Engine, name: str) -> ScheduleRow:
