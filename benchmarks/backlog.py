@@ -19,18 +19,20 @@ from perdure.testing import LocalRuntime
 
 STEPS = 60
 LIMIT = 20
-WAIT_SECONDS = 2
+WAIT_SECONDS = 4
 TARGET = 1 / 5
 _CHAIN = 3
+_TENANTS = "abcd"
 
 _Start = Callable[[Client], list[Handle[Any]]]
 
 
 def backlog() -> Iterator[Figure]:
-    """Lambda time of 60 steps that each wait 2 s, under a limit of 20, with per_worker=10."""
+    """Lambda time of 60 steps that each wait 4 s, under a limit of 20, with per_worker=10."""
     shapes: dict[str, _Start] = {
         "lone jobs, plain": lambda client: client.start_many("blocks", range(STEPS)),
         "one map, async": lambda client: [client.start("fan_out")],
+        "4 keys, and a rate": lambda client: client.start_many("tenant", list(_TENANTS)),
         "chains of 3, async": lambda client: client.start_many("chain", range(STEPS // _CHAIN)),
     }
     for shape, start in shapes.items():
@@ -62,7 +64,8 @@ def _lambda_seconds(per_worker: int, start: _Start) -> float:
 
 
 def _app(per_worker: int) -> App:
-    app = App([Pool("default", LIMIT, per_worker=per_worker)])
+    leased = Pool("leased", LIMIT, LIMIT // len(_TENANTS), (1000, 60), per_worker)
+    app = App([Pool("default", LIMIT, per_worker=per_worker), leased])
 
     @app.action
     def blocks(_: int) -> None:
@@ -75,6 +78,10 @@ def _app(per_worker: int) -> App:
     @app.workflow
     async def fan_out(ctx: Context) -> None:
         await ctx.map(awaits, range(STEPS))
+
+    @app.workflow
+    async def tenant(ctx: Context, key: str) -> None:
+        await ctx.options(pool="leased", limit_key=key).map(awaits, range(STEPS // len(_TENANTS)))
 
     @app.workflow
     async def chain(ctx: Context, _: int) -> None:
