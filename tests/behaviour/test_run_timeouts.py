@@ -12,6 +12,12 @@ HOUR = 3600
 
 
 @pytest.fixture
+def runtime_options():
+    """Cold only, which replays at every turn. The simulator runs these with warm caches too."""
+    return {"cold": True, "record_calls": True}
+
+
+@pytest.fixture
 def order(app, do):
     @app.workflow
     async def order(ctx):

@@ -16,7 +16,7 @@ GUARDS = (
         "A rewind gives a run its whole time again.",
         "The old deadline stands.",
         "deadlines",
-        0,
+        1,
         (("model/workflow_states.py", "        timeout_at=timeout_from(workflow, now),\n", ""),),
     ),
     Guard(
@@ -24,7 +24,7 @@ GUARDS = (
         "Each cancel in the order log says whether the timeout caused it.",
         "Any graceful cancel of a run with a timeout counts as that timeout.",
         "deadlines",
-        0,
+        1,
         (("engine/turn/timeout.py", "not workflow.cancel_requested", "bool(workflow.timeout)"),),
     ),
     Guard(
@@ -32,7 +32,7 @@ GUARDS = (
         "A timeout cancels every child, and not only those that the code withdrew.",
         "The others run on, as after any failure.",
         "deadlines",
-        0,
+        3,
         (("engine/turn/ending.py", ", *run.steps.children", ""),),
     ),
     Guard(
@@ -40,7 +40,7 @@ GUARDS = (
         "A detached run is created by the commit that records its id, even one that ends the run.",
         "Such a commit leaves it out, as it does a child.",
         "deadlines",
-        0,
+        14,
         (
             (
                 "engine/turn/commit.py",

@@ -11,7 +11,7 @@ GUARDS = (
         "A finish commits only if no start event has come since its turn read the row.",
         "It commits past that wake, as past any other.",
         "succession",
-        0,
+        16,
         ((_STATES, 'fence["starts_sent"] = before.starts_sent', "pass"),),
     ),
     Guard(
@@ -19,7 +19,7 @@ GUARDS = (
         "A start event that comes while the code cleans up after a cancel gets the next run.",
         "No run follows a cancel.",
         "succession",
-        0,
+        22,
         ((_RULES, "State.CANCELED and ended.cancel_requested", "None"),),
     ),
     Guard(
@@ -27,7 +27,7 @@ GUARDS = (
         "A run that was started for events, and read none, is not followed.",
         "It is.",
         "succession",
-        0,
+        2,
         ((_RULES, " and not has_ignored_starts(ended, run_input)", ""),),
     ),
     Guard(
@@ -35,7 +35,7 @@ GUARDS = (
         "A sender replaces only the finished run that it read.",
         "It replaces whatever is there by then.",
         "succession",
-        0,
+        33,
         ((_STATES, '{**turn_fence(ended), "state": ended.state}', "{}"),),
     ),
     Guard(
@@ -43,7 +43,7 @@ GUARDS = (
         "The runs of an id share their keys.",
         "A sender that finds a finished run does not look at them.",
         "succession",
-        0,
+        10,
         (
             (_ENGINE, "events.has_used_key(engine, current, sending.key)", "False"),
             (
@@ -59,7 +59,7 @@ GUARDS = (
         "An ordinary event is stored only for the run that its sender read.",
         "Any run of the id will do.",
         "succession",
-        0,
+        7,
         ((_STATES, '"series": workflow.series, ', ""),),
     ),
     Guard(
@@ -67,7 +67,7 @@ GUARDS = (
         "A new run never sees the ordinary events that an earlier one left unread.",
         "They stay in the inbox.",
         "succession",
-        0,
+        2,
         (("engine/turn/turn.py", "send_or_start.drop_leftovers(engine, workflow)", "workflow"),),
     ),
 )
