@@ -26,7 +26,7 @@ def confirm(page, label):
 
 
 def expect_state(page, state):
-    expect(page.locator(".title .badge")).to_have_text(state)
+    expect(page.locator(".title .badge")).to_have_text([state])
 
 
 def refusal(page, label, words):

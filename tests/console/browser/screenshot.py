@@ -19,7 +19,7 @@ def main(path):
         chromium() as browser,
     ):
         shop.spend = runtime.advance
-        runtime.client.options(id="order-1042").start(shop.order, "ada")
+        runtime.client.options(id="order-1042", tags={"customer": "ada"}).start(shop.order, "ada")
         runtime.advance(135)
         page = browser.new_page(
             viewport={"width": 1200, "height": 750}, locale="en-US", timezone_id="UTC"

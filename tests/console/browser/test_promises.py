@@ -65,6 +65,20 @@ def test_a_child_that_is_canceled_with_its_parent_is_not_shown_as_failed(page, r
     expect(page.get_by_role("dialog")).to_contain_text("the rest of its cleanup does not run")
 
 
+def test_a_timeout_is_shown_before_during_and_after_its_cleanup(page, runtime, start):
+    start("s-1", shop.supervise, timeout=7200)
+    page.clock.set_fixed_time(runtime.now())
+    page.goto("/#/runs/s-1")
+    expect(page.locator(".facts").first).to_contain_text("Timeoutin 2h")
+    runtime.advance(7201)
+    expect(page.locator(".title .badge")).to_have_text(["running", "canceling"])
+    runtime.client.send_event("s-1", "tidied")
+    runtime.run_until_idle()
+    expect(region(page, "Diagnosis")).to_contain_text("Failed at its timeout")
+    runtime.client.resume("s-1", force=True)
+    expect_state(page, "running")
+
+
 def test_unpausing_offers_the_limit_from_before_the_pause(page, runtime):
     runtime.client.configure("carrier", 2)
     page.goto("/#/pools")

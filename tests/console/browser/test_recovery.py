@@ -185,7 +185,7 @@ def test_a_failed_on_complete_is_run_again_or_dismissed(page, runtime, start, ou
     expect(page.locator("tbody tr")).to_contain_text(["mail service"] * 2)
     button(page, "Run again: r-1").click()
     expect(page.get_by_role("dialog")).to_have_accessible_name("Run notify again for r-1")
-    confirm(page, "Resume")
+    confirm(page, "Run again")
     runtime.run_until_idle()
     button(page, "Dismiss: r-2").click()
     confirm(page, "Dismiss")

@@ -6,6 +6,7 @@ import { showWarning } from "./banners.js";
 export const SLOW_MILLIS = 10_000;
 // A little over the invoke function's own timeout.
 const GIVE_UP_MILLIS = 130_000;
+const STATUSES_AT_ONCE = 100;
 
 export class Refusal extends Error {
   constructor({ type, message, ...details }) {
@@ -54,6 +55,15 @@ export async function call(op, parameters = {}) {
   showWarning(reply.warning);
   if (reply.error) throw new Refusal(reply.error);
   return reply.result;
+}
+
+/** Those of the runs that exist. */
+export async function statuses(ids) {
+  const found = [];
+  for (let from = 0; from < ids.length; from += STATUSES_AT_ONCE) {
+    found.push(...(await call("status_many", { ids: ids.slice(from, from + STATUSES_AT_ONCE) })));
+  }
+  return found;
 }
 
 const keepSpelling = (_key, value, { source }) =>

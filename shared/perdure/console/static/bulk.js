@@ -1,14 +1,14 @@
 // Resumes, cancels or deletes the runs that a filter shows. They are read and listed first, and only
 // those are touched: not one that matches later, nor one that has changed meanwhile.
 
-import { call } from "./api.js";
+import { call, statuses } from "./api.js";
 import { ask, checkbox } from "./dialog.js";
 import { fill, h } from "./dom.js";
 import { tagText } from "./tags.js";
 import { count, firstOf } from "./widgets.js";
 
 const MOST = 1000;
-const AT_ONCE = 100; // what `status_many` takes
+const AT_ONCE = 10; // so that each run is looked at shortly before it is touched
 const NAMED = 8;
 
 export const MASS_ACTIONS = [
@@ -66,8 +66,9 @@ export function applyToAll(action, filters) {
     }
     list();
     return [
-      h("p", null, `Of the runs that are ${inWords(filters)}. ${action.effect}`),
+      h("p.muted", null, `The filter: ${inWords(filters)}.`),
       listed,
+      h("p", null, action.effect),
       strays > 0 && strayChoice,
       mayBeGraceful && gracefulChoice,
       report,
@@ -79,9 +80,7 @@ export function applyToAll(action, filters) {
     const refusals = [];
     for (let from = 0; from < runs.length && !signal.aborted; from += AT_ONCE) {
       const batch = runs.slice(from, from + AT_ONCE);
-      const current = new Set(
-        (await call("status_many", { ids: batch.map((run) => run.id) })).map(standing),
-      );
+      const current = new Set((await statuses(batch.map((run) => run.id))).map(standing));
       for (const run of batch) {
         if (signal.aborted) break;
         try {

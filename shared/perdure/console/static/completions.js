@@ -1,11 +1,11 @@
 // The runs of on_complete that failed. Each stays here, and on the page of the run that it was for,
 // until it succeeds or is dismissed.
 
+import { requireUnmoved } from "./actions.js";
 import { call } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { listing } from "./listing.js";
-import { resume } from "./resume.js";
 import { runAddress } from "./routes.js";
 import { relative } from "./time.js";
 import { badge, button, errorBlock, runLink } from "./widgets.js";
@@ -57,8 +57,22 @@ function remedies(failure, refresh) {
   );
 }
 
-const runAgain = ({ id, on_complete, workflow_id }) =>
-  resume(id, { title: `Run ${on_complete} again for ${workflow_id}` });
+function runAgain({ id, on_complete, workflow_id }) {
+  const words =
+    `${on_complete} is given the same Completion, on the code that is deployed now.` +
+    ` The run ${workflow_id} stays as it is.`;
+  const seen = call("status", { id });
+  return ask({
+    title: `Run ${on_complete} again for ${workflow_id}`,
+    body: seen.then(() => h("p", null, words)),
+    confirm: "Run again",
+    async act() {
+      await requireUnmoved(await seen);
+      await call("resume", { id });
+      return `${on_complete} runs again.`;
+    },
+  });
+}
 
 function dismiss({ id, on_complete, workflow_id }) {
   const words = `The failure is deleted, and it will never run for this finish of ${workflow_id}.`;

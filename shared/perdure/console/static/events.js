@@ -55,12 +55,16 @@ export function sendEvent({ id, state }, step) {
 
   function explain() {
     const wait = chosen();
-    const type = wait && h("code", null, wait.type);
-    fill(expected, wait && [h("p", null, `Step ${wait.step} expects `, type), shapeHint(wait)]);
     const names = [...new Set(waits.map((each) => `"${each.name}"`))].join(", ");
     const why = `Nothing waits for this name now.${names && ` The run waits for ${names}.`}`;
+    fill(
+      expected,
+      wait
+        ? [h("p", null, `Step ${wait.step} expects `, h("code", null, wait.type)), shapeHint(wait)]
+        : h("p.warning", null, whyUnknown || why),
+    );
     agreed.checked = false;
-    fill(unchecked, !wait && [h("p.warning", null, whyUnknown || why), consent]);
+    fill(unchecked, !wait && consent);
   }
 
   async function act() {

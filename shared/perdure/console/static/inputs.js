@@ -13,8 +13,8 @@ const EXAMPLES = new Map([
   ["duration", "PT90S"],
 ]);
 const STARRED = new Map([
-  ["*", "A JSON list of"],
-  ["**", "A JSON object of"],
+  ["*", "A JSON list."],
+  ["**", "A JSON object."],
 ]);
 
 /** `read` gives the value, or null if the parameter is to be left out. */
@@ -39,20 +39,25 @@ export function parameterInput(parameter) {
       });
   const ifEmpty = required ? takesNone && "None" : (parameter.default ?? "its default");
   const hint = stars
-    ? `${STARRED.get(stars)} ${type}. Optional.`
-    : `${type}${isJson ? ", as JSON" : ""}.${ifEmpty ? ` Empty means ${ifEmpty}.` : ""}`;
+    ? `${STARRED.get(stars)} Optional.`
+    : [isJson && "JSON.", ifEmpty && `Empty means ${ifEmpty}.`].filter(Boolean).join(" ") || null;
 
   function read() {
     if (control.value === "") return required ? new Verbatim("null") : null;
     return isText && !options ? control.value : new Verbatim(control.value, name);
   }
 
-  const element = h("div.stack", null, field(name, control, hint), isJson && shapeHint(parameter));
+  const label = [h("strong", null, name), `: ${type}`];
+  const element = h("div.stack", null, field(label, control, hint), isJson && shapeHint(parameter));
   return { name: name.slice(stars.length), element, read };
 }
 
 const choice = (value) =>
-  h("option", { value: JSON.stringify(value) }, typeof value === "string" ? value : `${value}`);
+  h(
+    "option",
+    { value: JSON.stringify(value) },
+    typeof value === "string" ? value : JSON.stringify(value),
+  );
 
 /** The fields or choices of a type whose name does not tell them. */
 export function shapeHint({ schema }) {

@@ -6,8 +6,10 @@ import { poolsPage } from "./pools.js";
 import { address, currentRoute } from "./routes.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
+import { schedulesPage } from "./schedules.js";
 
 const PAGES = new Map([
+  ["schedules", schedulesPage],
   ["pools", poolsPage],
   ["completions", completionsPage],
 ]);

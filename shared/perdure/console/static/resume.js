@@ -5,6 +5,7 @@ import { call } from "./api.js";
 import { Choices } from "./choices.js";
 import { ask, checkbox } from "./dialog.js";
 import { fill, h } from "./dom.js";
+import { Journal } from "./journal.js";
 import { button, count, firstOf, runLink } from "./widgets.js";
 
 const STEPS_NAMED = 8;
@@ -12,10 +13,13 @@ const CHILDREN_NAMED = 20;
 const TYPING_MILLIS = 250;
 
 /**
- * `journal`, if there is one, gives names to the steps of the plan. `mismatch` is a question to
+ * `journal`, if the page has one, gives names to the steps of the plan. `mismatch` is a question to
  * start with, for a run that is blocked at a step and has no question of its own.
  */
-export function resume(id, { journal, mismatch, title = `Resume ${id}` } = {}) {
+export function resume(
+  id,
+  { journal = new Journal(id, () => {}), mismatch, title = `Resume ${id}` } = {},
+) {
   const [force, consent] = checkbox("Resume anyway, and forget every step that is in doubt", {
     required: true,
   });
@@ -42,11 +46,11 @@ export function resume(id, { journal, mismatch, title = `Resume ${id}` } = {}) {
   async function preview(turn) {
     const { plan, doubt } = await tryOut();
     const named = plan ? [plan.rerun, plan.discard].flatMap((n) => n.slice(0, STEPS_NAMED)) : [];
-    await journal?.load(named);
+    await journal.load(named);
     if (turn !== latest) return;
     const isOwn = doubt?.details.workflow_id === id;
     for (const question of isOwn ? doubt.details.questions : []) choices.ask(question);
-    for (const step of named.map((number) => journal?.step(number))) {
+    for (const step of named.map((number) => journal.step(number))) {
       if (step?.state === "failed" && plan.rerun.includes(step.number)) choices.offerResult(step);
     }
     fill(forChild, doubt && !isOwn && describeOther(doubt));
@@ -81,6 +85,7 @@ export function resume(id, { journal, mismatch, title = `Resume ${id}` } = {}) {
 
   async function load() {
     status = await call("status", { id });
+    if (!journal.length) await journal.follow(status, []);
     await preview(latest);
     const consents = [forForce, cancelWithdrawal(status)];
     return [choices.questions, forChild, planned, choices.others, consents];
@@ -100,7 +105,7 @@ export function resume(id, { journal, mismatch, title = `Resume ${id}` } = {}) {
 }
 
 function describePlan({ keep, rerun, discard, warnings = [], children = [] }, journal, isForced) {
-  const line = (number) => h("li", null, `#${number} ${journal?.step(number)?.name ?? ""}`);
+  const line = (number) => h("li", null, `#${number} ${journal.step(number)?.name ?? ""}`);
   const part = (verb, numbers, detail = h("ul", null, firstOf(numbers, STEPS_NAMED, line))) =>
     h("li", null, h("strong", null, `${verb} ${count(numbers.length, "step")}`), detail);
   return [

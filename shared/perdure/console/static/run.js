@@ -72,8 +72,8 @@ export function runPage({ id, parameters }, signal) {
   const body = h(
     "div.run",
     { hidden: true },
-    parts.cautions,
     parts.diagnosis,
+    parts.cautions,
     parts.customStatus,
     output.element,
     h("div.split", null, timeline.element, parts.inspector, parts.values),

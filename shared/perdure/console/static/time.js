@@ -9,6 +9,7 @@ const UNITS = [
   ["s", 1000],
 ];
 const LOCAL = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const ZONED = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
 
 export const millis = (iso) => (iso ? Date.parse(iso) : null);
 
@@ -36,6 +37,8 @@ const ticking = (how, iso) =>
 
 export const absolute = (iso) =>
   h("time", { datetime: iso, title: iso }, LOCAL.format(millis(iso)));
+/** For a time that stands beside the name of another zone. */
+export const zoned = (iso) => h("time", { datetime: iso, title: iso }, ZONED.format(millis(iso)));
 export const relative = (iso) => ticking("relative", iso);
 
 /** From one time to another, or to now if there is no other yet. */

@@ -162,7 +162,9 @@ export class Timeline {
 
   #drawRuler(line) {
     const start = millis(this.#status.created_at);
-    const label = (tick) => `+${duration(line.timeAt(tick) - start)}`;
+    // The steps that a fork has copied are older than it.
+    const signed = (span) => `${span < 0 ? "−" : "+"}${duration(Math.abs(span))}`;
+    const label = (tick) => signed(line.timeAt(tick) - start);
     const isFolded = (tick) => line.folds.some(([from, to]) => from < tick && tick < to);
     // Late in a long run, rounding makes neighbours read the same.
     const isNews = (tick, index, all) => index === 0 || label(tick) !== label(all[index - 1]);
