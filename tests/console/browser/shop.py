@@ -184,6 +184,11 @@ async def supervise(ctx: Context) -> None:
 
 
 @app.workflow
+async def delegate(ctx: Context) -> str:
+    return await ctx.start_workflow(review)
+
+
+@app.workflow
 async def invoice(
     ctx: Context,
     customer: str,

@@ -35,6 +35,13 @@ def test_a_step_is_found_as_the_console_writes_it(page, start):
         expect(rows(page).locator("bdi")).to_have_text([name])
 
 
+def test_a_detached_start_leads_to_its_run(page, start):
+    started = start("d-1", shop.delegate).result()
+    page.goto("/#/runs/d-1")
+    page.get_by_role("link", name=started).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(started)
+
+
 def test_tags_filter_the_runs_and_lead_from_a_run_to_its_like(page, start):
     odd = {f"k={MARKUP}": MARKUP, "constructor": "", "__proto__": "x"}
     start("a-1", shop.approval, tags={"customer": "acme", **odd})

@@ -15,6 +15,7 @@ import {
 
 export function inspector(step, canRestart, controls) {
   const { number, state, started_at, completed_at } = step;
+  const isStart = step.kind === "marker" && step.name.startsWith("start:");
   const isTimed = started_at && (completed_at || state === "running");
   return [
     h("header", null, h("h2", null, `#${number} `, h("bdi", null, step.name)), badge(state)),
@@ -27,6 +28,7 @@ export function inspector(step, canRestart, controls) {
       Issued: absolute(step.created_at),
       Ended: completed_at && absolute(completed_at),
       Child: step.child_id && runLink(step.child_id),
+      "Run that it started": isStart && step.result && runLink(step.result),
       "Event id": step.event_id && h("span.id", null, step.event_id),
     }),
     h(
