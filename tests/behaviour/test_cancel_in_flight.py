@@ -152,3 +152,60 @@ def test_a_workflows_hook_finds_its_steps_settled(app, runtime, client, meanwhil
     runtime.run_until_idle()
 
     assert heard == [(None, [("charge", "completed")])]
+
+
+@pytest.mark.parametrize("retention", [None, 0])
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [(None, ("completed", 7, "WorkflowTimeout")), (KeyError, ("failed", None, "KeyError"))],
+)
+def test_a_runs_timeout_waits_as_a_cancel_does(
+    app, runtime, client, hooked, heard, retention, error, outcome
+):
+    meanwhile = []
+
+    @app.action
+    def charge() -> int:
+        runtime.advance(20)
+        meanwhile.append((client.status("w").state, len(heard)))
+        if error:
+            raise error
+        return 7
+
+    hooked(timeout=10, retention=retention).start(charge)
+    runtime.advance(120)
+
+    assert (meanwhile, told(heard)) == ([("failed", 0)], [("failed", *outcome)])
+    assert (leftovers(runtime) == []) == (retention == 0)
+
+
+def test_one_that_timed_out_before_it_started(runtime, client, hooked, heard, do, ran):
+    client.configure(max_parallelism=0)
+    hooked(timeout=10).start(do, "charge")
+    runtime.advance(10)
+
+    assert (told(heard), ran) == ([("failed", "canceled", None, "WorkflowTimeout")], {})
+
+
+def test_a_graceful_cancel_whose_cleanup_fails_is_still_a_cancel(
+    app, runtime, client, hooked, heard
+):
+    meanwhile = []
+
+    @app.action
+    def charge() -> None:
+        client.cancel("w", graceful=True)
+        runtime.advance(5)
+        meanwhile.append((client.status("w").state, len(heard), current_step().is_canceled()))
+
+    @app.workflow
+    async def order(ctx):
+        try:
+            await ctx.run(charge)
+        finally:
+            raise KeyError
+
+    hooked().start(order)
+    runtime.advance(20)
+
+    assert (meanwhile, told(heard)) == ([("failed", 0, True)], [("failed", None, None, "KeyError")])

@@ -1,4 +1,4 @@
-"""Holds a canceled run's `on_complete` back until the attempts that were running have ended.
+"""Holds back the `on_complete` of a run that was canceled or timed out, until its attempts end.
 
 A cancel does not interrupt an attempt, so the hook could not otherwise know what has happened. It
 is created with a start time that no attempt outlasts, and its turns bring that time forward. They
@@ -30,13 +30,19 @@ def hook_id(ended: Workflow) -> str:
     return f"{HOOK_PREFIX}{ended.run}.{ended.generation}"
 
 
+def was_cut_off(ended: Workflow) -> bool:
+    """Whether a cancel ended it. A timeout, or an error in the cleanup, makes that a failure."""
+    was_asked = ended.timed_out or ended.cancel_requested
+    return ended.state == State.CANCELED or (ended.state == State.FAILED and was_asked)
+
+
 def is_held(workflow: Workflow) -> bool:
     return workflow.hook_of is not None and workflow.start_at > 0
 
 
 def find(engine: Engine, ended: Workflow) -> Workflow | None:
     """The hook that is held for this run, if there is one."""
-    hook = engine.db.get(Workflow, hook_id(ended)) if ended.state == State.CANCELED else None
+    hook = engine.db.get(Workflow, hook_id(ended)) if was_cut_off(ended) else None
     return hook if hook is not None and hook.state == State.RUNNING and is_held(hook) else None
 
 
@@ -50,7 +56,7 @@ def take_turn(engine: Engine, hook: Workflow, now: Millis) -> None:
     """Wait on while an attempt runs. Otherwise release the hook."""
     run, generation = _canceled_run(hook)
     for step in engine.db.query(Step, run, (0, LAST_NUMBER), descending=True):
-        is_awaited = step.generation < generation and now < min(step.lease_until, hook.start_at)
+        is_awaited = step.generation <= generation and now < min(step.lease_until, hook.start_at)
         if is_awaited and step.kind in POOL_KINDS and step.state == StepState.RUNNING:
             alarm = due_times.plan_alarm(hook.id, now + _LOOK_EVERY, hook.alarm_at, now)
             if (waiting := workflow_states.wait(hook, alarm)) != hook:
@@ -92,5 +98,5 @@ def _outcome(engine: Engine, step: Step) -> dict[str, Any]:
         message = f"Attempt {step.attempts} of {step.name} has not reported. It may have happened."
         error = ErrorInfo(StepLost.__name__, message, step=step.number)
     else:
-        return {}
+        return {"step_state": str(StepState.CANCELED)}
     return {"step_state": str(StepState.FAILED), "error": tag(error, "The error")}

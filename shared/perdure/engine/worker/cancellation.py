@@ -8,6 +8,7 @@ import threading
 import time
 
 from perdure.engine.core import Engine
+from perdure.engine.lifecycle.held_hook import was_cut_off
 from perdure.errors import Unavailable
 from perdure.model.clock import SECOND, Millis
 from perdure.model.records import ACTIVE, State, Step, Workflow
@@ -26,8 +27,7 @@ def is_wanted(claimed: Step, stored: Step | None, workflow: Workflow | None) -> 
     if stored is None or workflow is None or claim_fence(stored) != claim_fence(claimed):
         return False
     is_current = workflow.run == claimed.run and workflow.state in _WANTS_RESULTS
-    has_timed_out = workflow.state == State.FAILED and workflow.timed_out
-    return is_current and stored.withdrawn is None and not has_timed_out
+    return is_current and stored.withdrawn is None and not was_cut_off(workflow)
 
 
 class CancelWatch:
