@@ -9,7 +9,7 @@ import pytest
 
 from perdure import App, Event, InvalidArguments, WorkflowFailed, WorkflowNotFound
 from perdure.testing import replay
-from tests.behaviour.looking import die_at, failure, summary
+from tests.behaviour.looking import die_at, failure, logged, summary
 
 
 @dataclass
@@ -179,3 +179,27 @@ def test_code_that_would_start_or_send_something_else_is_blocked(launch, change)
     runtime.advance(120)
 
     assert handle.status().error.type == "JournalMismatch"
+
+
+@pytest.mark.parametrize("continues", [False, True])
+def test_calls_that_a_return_leaves_behind_are_named(app, runtime, client, listener, do, continues):
+    @app.workflow
+    async def forgetful(ctx, is_last: bool = False) -> None:
+        if is_last:
+            return
+        ctx.run(do, "in time")
+        await ctx.sleep(1)
+        ctx.send_event("other", "shipped")
+        ctx.run_workflow(listener)
+        await ctx.start_workflow(listener)
+        ctx.run(do, "canceled").cancel()
+        ctx.wait_for_event("never")
+        ctx.start_workflow(listener)
+        if continues:
+            await ctx.continue_as_new(True)
+
+    client.start(forgetful).result()
+
+    (warning,) = logged(runtime, "calls were never awaited")
+    assert warning["calls"] == ["send_event", "listener", "start:listener"]
+    assert len(runs_of(client, listener)) == 1

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from perdure.engine.core import Effects
 from perdure.engine.lifecycle import continuation, finish, send_or_start
-from perdure.engine.turn import timeout
+from perdure.engine.turn import timeout, unawaited
 from perdure.engine.turn.changes import Changes
 from perdure.model import succession
 from perdure.model.records import Workflow
-from perdure.replay.endings import Canceled, Continued, Failed, Final
+from perdure.replay.endings import Canceled, Completed, Continued, Failed, Final
 from perdure.values.tagged import dumps
 
 
@@ -20,6 +20,8 @@ def finished(
     if isinstance(ending, Canceled) and workflow.timed_out:
         ending = timeout.failure(workflow)
         unwanted = sorted({*run.withdrawn_children(), *run.steps.children})
+    if isinstance(ending, Completed):
+        unawaited.report(changes, effects)
     if unwanted:
         workflow = workflow._replace(unwanted=changes.pack(dumps(unwanted)))
     if isinstance(ending, Failed) or not succession.unread_starts(workflow):
@@ -34,6 +36,7 @@ def continued(
     changes: Changes, workflow: Workflow, ending: Continued, effects: Effects
 ) -> Workflow:
     run = changes.run
+    unawaited.report(changes, effects)
     in_a_row = 0 if run.execution.has_waited else run.run_input.continuations + 1
     old = run.run_input._replace(continuations=in_a_row)
     return continuation.continue_as_new(
