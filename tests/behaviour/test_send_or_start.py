@@ -360,3 +360,37 @@ def test_it_replaces_neither_another_workflow_nor_a_child(app, runtime, client, 
     child_id = client.start(parent).status().in_progress[0].child_id
     with pytest.raises(WorkflowConflict, match="is a child"):
         client.options(id=child_id).send_or_start(debounce, EDIT, "a")
+
+
+@pytest.mark.parametrize("size", [4, 10_000])
+@pytest.mark.parametrize("is_unread_at_the_finish", [False, True])
+def test_the_next_run_does_not_show_the_last_ones_custom_status(
+    app, runtime, client, size, is_unread_at_the_finish
+):
+    @app.workflow
+    async def draft(ctx) -> None:
+        ctx.set_custom_status(await ctx.wait_for_event(EDIT))
+
+    client.options(id="doc").send_or_start(draft, EDIT, os.urandom(size).hex())
+    if not is_unread_at_the_finish:
+        runtime.run_until_idle()
+    handle = client.options(id="doc", run_after=60).send_or_start(draft, EDIT, "second")
+    runtime.advance(1)
+
+    assert (handle.status().generation, handle.status().custom_status) == (1, None)
+    handle.result()
+    assert handle.status().custom_status == "second"
+    runtime.advance(7200)
+    assert [each for each in leftovers(runtime) if "Key" in each] == []
+
+
+@pytest.mark.parametrize("unread", [0, 2])
+def test_a_retention_that_deletes_unread_events_says_so(runtime, edit, broken, unread):
+    broken.add("save")
+    failure(edit("a", retention=60))
+    for _ in range(unread):
+        edit("b")
+    runtime.advance(200)
+
+    counts = [line["count"] for line in logged(runtime, "unread events deleted")]
+    assert (counts, leftovers(runtime)) == ([unread] if unread else [], [])

@@ -334,7 +334,7 @@ _OPEN_WORK = ("open_steps", "oldest_open", "waits_by_name", "answers", "patrol_a
 _TIMEOUT = ("timeout", "timeout_at", "timed_out")
 _OF_THE_ID = (
     *("inbox", "events_sent", "events_taken", "starts_sent", "starts_taken", "inline_only"),
-    *("turn", "writer", "wakes", "custom_status", "custom_digest", "stream_cuts", "stream_cut"),
+    *("turn", "writer", "wakes", "stream_cuts", "stream_cut"),
 )
 
 

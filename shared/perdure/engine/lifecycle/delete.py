@@ -9,6 +9,7 @@ object that it has is then still covered by a `PendingUpload`, whose settling wo
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
@@ -16,7 +17,7 @@ from functools import partial
 from perdure.engine.core import Effects, Engine
 from perdure.engine.lifecycle import held_hook, publishing, tree
 from perdure.errors import WorkflowStillRunning
-from perdure.model import tags, workflow_states
+from perdure.model import succession, tags, workflow_states
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.keys import LAST_NUMBER, ONLY_SLOT, RETIRED_SCOPE
 from perdure.model.messages import Purge, Wake
@@ -150,6 +151,9 @@ def _mark_deleting(
         publishing.owe(engine, ended, Canceled(graceful=False), None, effects)
     engine.change(update, *effects.writes)
     engine.follow_up(effects)
+    if count := succession.unread_starts(workflow):  # their senders were told that none is lost
+        fields = {"workflow_id": workflow.id, "workflow": workflow.name, "count": count}
+        engine.telemetry.log(logging.WARNING, "unread events deleted", **fields)
 
 
 def _mark_child_deleting(

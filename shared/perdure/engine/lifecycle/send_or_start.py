@@ -6,6 +6,7 @@ the next; or the finish, which is fenced by `starts_sent`, finds the event, and 
 
 from __future__ import annotations
 
+import contextlib
 import json
 import logging
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from perdure.engine.core import Effects, Engine
 from perdure.engine.lifecycle import create, delete, events, publishing
 from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.lifecycle.events import EventBatch, Sending
-from perdure.errors import WorkflowConflict
+from perdure.errors import Unavailable, WorkflowConflict
 from perdure.model import succession, tags, workflow_states
 from perdure.model.keys import EVENT_PREFIX, INPUT_NUMBER, all_with
 from perdure.model.messages import OutboxTask
@@ -150,7 +151,14 @@ def _hand_over(
     effects.add([Create(new.run_input), *map(Put, tags.entries(*new))], new.messages())
     effects.add(map(Delete, tags.entries(ended, old_input)))
     effects.add([Create(retired)], [OutboxTask(retired.scope, retired.slot)])
+    effects.reports.append(partial(_discard_custom_status, engine, ended))
     effects.reports.append(partial(new.report, engine))
+
+
+def _discard_custom_status(engine: Engine, ended: Workflow) -> None:
+    # The event is stored, so its sender must not be told of a failure. A cleanup finds the object.
+    with contextlib.suppress(Unavailable):
+        engine.payloads.discard([ended.custom_status])
 
 
 def _to_stored(args: bytes, options: Options) -> bytes:
