@@ -371,7 +371,8 @@ def test_the_next_run_does_not_show_the_last_ones_custom_status(
     async def draft(ctx) -> None:
         ctx.set_custom_status(await ctx.wait_for_event(EDIT))
 
-    client.options(id="doc").send_or_start(draft, EDIT, os.urandom(size).hex())
+    text = os.urandom(size).hex()
+    client.options(id="doc", context=text).send_or_start(draft, EDIT, text)
     if not is_unread_at_the_finish:
         runtime.run_until_idle()
     handle = client.options(id="doc", run_after=60).send_or_start(draft, EDIT, "second")

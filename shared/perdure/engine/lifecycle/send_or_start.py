@@ -151,14 +151,15 @@ def _hand_over(
     effects.add([Create(new.run_input), *map(Put, tags.entries(*new))], new.messages())
     effects.add(map(Delete, tags.entries(ended, old_input)))
     effects.add([Create(retired)], [OutboxTask(retired.scope, retired.slot)])
-    effects.reports.append(partial(_discard_custom_status, engine, ended))
+    effects.reports.append(partial(_discard, engine, ended, old_input))
     effects.reports.append(partial(new.report, engine))
 
 
-def _discard_custom_status(engine: Engine, ended: Workflow) -> None:
-    # The event is stored, so its sender must not be told of a failure. A cleanup finds the object.
+def _discard(engine: Engine, ended: Workflow, old_input: RunInput) -> None:
+    """These belong to the inbox, so the old journal's deletion would leave them."""
+    # The event is stored, so its sender must not be told of a failure. A cleanup finds them.
     with contextlib.suppress(Unavailable):
-        engine.payloads.discard([ended.custom_status])
+        engine.payloads.discard([ended.custom_status, old_input.context])
 
 
 def _to_stored(args: bytes, options: Options) -> bytes:
