@@ -223,7 +223,7 @@ class Completion:
     """What `on_complete` is given. `result` has the type that the workflow declares.
 
     `step_state` is for a step that was started on its own. A cancel does not stop an attempt that
-    is running, so the run can be canceled and the step completed, with its `result`.
+    is running, so the run can be canceled, or time out, and the step completed, with its `result`.
     """
 
     workflow_id: str
