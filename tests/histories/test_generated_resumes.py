@@ -10,7 +10,7 @@ from perdure.replay import arguments, issuer, recent
 from perdure.values import delta
 from tests.differential.run import run_seeds, tell
 
-SEEDS = range(*map(int, os.environ.get("REFERRING_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("REFERRING_SEEDS", "6:12").split(":")))
 
 
 @pytest.fixture
