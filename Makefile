@@ -87,7 +87,11 @@ test-package: $(READY)
 test-pythons: $(READY)
 	$(OFFLINE) $(BIN)/python -m tests.package.pythons tests/replay tests/values
 
-.PHONY: test-scale test-agents
+.PHONY: test-releases test-scale test-agents
+
+# It takes the first release's source from git, so it needs the whole history.
+test-releases: $(READY)
+	$(OFFLINE) TEST_RELEASES=1 $(BIN)/pytest -q tests/format/test_mixed_releases.py
 
 test-scale: $(READY)
 	$(OFFLINE) TEST_SCALE=1 $(BIN)/pytest -q -n auto --dist worksteal tests/scale
