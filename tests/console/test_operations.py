@@ -1,6 +1,7 @@
 """What the console relies on the operations for, so that each dialog does what it says."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -11,6 +12,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from perdure import App, Completion, Context, EventError, Pool
+from perdure.engine.lifecycle.events import EventBatch
 from perdure.errors import (
     EventClosed,
     EventNotFound,
@@ -41,6 +43,13 @@ class Tree(BaseModel):
 @app.workflow
 async def review(ctx: Context) -> list[bool]:
     return [(await ctx.wait_for_event("verdict", Verdict, timeout=60)).approved for _ in range(2)]
+
+
+@app.workflow
+async def asks_again(ctx: Context) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await ctx.wait_for_event("verdict", Verdict, timeout=60)
+    return (await ctx.wait_for_event("verdict", Verdict)).approved
 
 
 @app.workflow
@@ -157,6 +166,27 @@ def test_an_answer_that_is_overtaken_just_before_its_write_is_refused(runtime, c
         client.send_event("w", "verdict", YES, wait=wait.id)
     runtime.run_until_idle()
     assert [step.result for step in client.list_steps("w")] == [NO, None]
+
+
+def test_an_answer_whose_wait_ends_as_it_is_stored_goes_to_no_later_wait(
+    runtime, client, run, monkeypatch
+):
+    handle = run(asks_again)
+    (wait,) = client.waits("w")
+    add = EventBatch.add
+
+    def add_late(batch, sending):
+        runtime._parts.clock.move_to(runtime._parts.clock.now() + 61_000)
+        return add(batch, sending)
+
+    monkeypatch.setattr(EventBatch, "add", add_late)
+    client.send_event("w", "verdict", YES, wait=wait.id)
+    runtime.run_until_idle()
+
+    assert [step.state for step in client.list_steps("w")] == ["failed", "pending"]
+    assert handle.status().unread_events == 0
+    client.send_event("w", "verdict", NO)
+    assert handle.result() is False
 
 
 def test_a_wait_of_an_earlier_run_or_generation_is_over(runtime, client, run):

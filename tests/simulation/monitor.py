@@ -232,8 +232,15 @@ class Monitor:
         self._require(early <= margin, f"{name_of(timer)} rang {early} ms early")
         for event in self._mirror.buffered_events(workflow) if timer.kind == StepKind.EVENT else ():
             was_in_time = self._posted_at[event.inbox, event.number] < timer.deadline - margin
-            if event.name == timer.name and was_in_time:
+            is_for_it = event.answers in (None, f"{timer.run}.{timer.born}.{timer.number}")
+            if event.name == timer.name and was_in_time and is_for_it:
                 self._require(False, f"{name_of(timer)} timed out, though its event had come")
+
+    def _is_open(self, identity):
+        run, born, number = identity.split(".")
+        step = self._mirror.journals[run].get(int(number))
+        is_there = step is not None and step.born == int(born) and step.ordinal is not None
+        return is_there and not step.finished and step.withdrawn is None
 
     def _letter(self, old, new, changes):
         require, mirror, row = self._require, self._mirror, new or old
@@ -255,9 +262,12 @@ class Monitor:
             return
         steps = (now for _, now in changes if isinstance(now, Step))
         wait = next((step for step in steps if step.event_number == old.number), None)
-        require(wait is not None, f"{name_of(old)} was consumed by no wait")
         if wait is None:
+            is_late = old.answers is not None and not self._is_open(old.answers)
+            require(is_late, f"{name_of(old)} was consumed by no wait")
             return
+        is_its_own = old.answers in (None, f"{wait.run}.{wait.born}.{wait.number}")
+        require(is_its_own, f"{name_of(old)} answered another question")
         require(wait.withdrawn is None and wait.result == old.value, f"{name_of(old)} went astray")
         if wait.run == workflow.run:
             is_logged = any(number == wait.number for number, _ in mirror.order(workflow))

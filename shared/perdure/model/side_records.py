@@ -32,6 +32,7 @@ class BufferedEvent(NamedTuple):
     event_id: str | None = None
     series: int = 0  # its workflow's, when it was sent
     start: Payload | None = None  # from `send_or_start`: what to start if it is left unread
+    answers: str | None = None  # the one wait that may take it, as `inbox.identity_of` has it
 
 
 class EventToken(NamedTuple):

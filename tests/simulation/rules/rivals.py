@@ -12,6 +12,14 @@ GUARDS = (
         (("engine/recovery/answering.py", "count._replace(expect=fence)", "count"),),
     ),
     Guard(
+        "answer-wait",
+        "An answer whose wait has ended goes to no later wait.",
+        "Any wait of that name takes it.",
+        "rivals",
+        0,
+        (("engine/turn/deliver.py", "not inbox.is_for(event, wait)", "False"),),
+    ),
+    Guard(
         "fork-key",
         "A fork is published in the transaction that uses up its key.",
         "A key that has been used is overwritten.",

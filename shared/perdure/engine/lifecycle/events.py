@@ -29,6 +29,7 @@ class Sending(NamedTuple):
     key: str | None = None
     even_if_failed: bool = False
     start: bytes | None = None  # from `send_or_start`
+    answers: str | None = None  # from `send_event(wait=)`
 
 
 def new_token(engine: Engine, workflow: Workflow, name: str) -> tuple[str, EventToken]:
@@ -153,7 +154,7 @@ class EventBatch:
         )
         key, now = (workflow.inbox, event_slot(number)), engine.clock.now()
         event = BufferedEvent(*key, number, name, now, engine.token(48), value, error, event_id)
-        event = event._replace(series=workflow.series, start=start)
+        event = event._replace(series=workflow.series, start=start, answers=sending.answers)
         self._counts[id] = self._counts.get(id, 0) + 1
         self._starts[id] = self._starts.get(id, 0) + (start is not None)
         self._writes.append(Create(event))

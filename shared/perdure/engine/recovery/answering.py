@@ -13,7 +13,7 @@ from perdure.engine.core import Engine
 from perdure.engine.lifecycle.events import EventBatch, Sending
 from perdure.engine.turn import deliver
 from perdure.engine.turn.changes import Changes
-from perdure.engine.turn.inbox import address_of
+from perdure.engine.turn.inbox import address_of, identity_of
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import EventClosed, EventNotFound, InvalidValue, WorkflowNotRunning
 from perdure.model.keys import DEDUP_PREFIX
@@ -47,7 +47,8 @@ def answer(engine: Engine, sending: Sending, wait_id: str) -> None:
             return
         step = _checked(_replay(engine, workflow), wait_id, sending)
         batch = EventBatch(engine)
-        if batch.add(sending._replace(key=key, event_id=step.event_id)) is None:
+        addressed = sending._replace(key=key, event_id=step.event_id, answers=identity_of(step))
+        if batch.add(addressed) is None:
             return
         count, *rows = batch.writes()
         assert isinstance(count, Update)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import TypeAlias
 
 from perdure.model.keys import event_slot
-from perdure.model.records import Workflow
+from perdure.model.records import Step, Workflow
 from perdure.model.side_records import BufferedEvent
 from perdure.store.calling import StaleRead
 from perdure.store.database import Database
@@ -63,6 +63,17 @@ class Inbox:
 def address_of(name: str, event_id: str | None) -> Address:
     """What a wait listens at. Ids sort first, so a wait by id wins over one by name."""
     return ("name", name) if event_id is None else ("id", event_id)
+
+
+def identity_of(wait: Step) -> str:
+    """It lasts through a resume. A restart uses a number again, but in another generation."""
+    return f"{wait.run}.{wait.born}.{wait.number}"
+
+
+def is_for(event: BufferedEvent, wait: Step) -> bool:
+    """An answer is for the wait that it was given to, or a later wait for the same event id."""
+    has_same_id = event.event_id is not None and event.event_id == wait.event_id
+    return has_same_id or event.answers in (None, identity_of(wait))
 
 
 def _addresses(event: BufferedEvent) -> set[Address]:
