@@ -209,3 +209,37 @@ def test_a_graceful_cancel_whose_cleanup_fails_is_still_a_cancel(
     runtime.advance(20)
 
     assert (meanwhile, told(heard)) == ([("failed", 0, True)], [("failed", None, None, "KeyError")])
+
+
+@pytest.mark.parametrize("graceful", [False, True])
+def test_the_hook_waits_even_if_the_next_run_has_taken_the_id(
+    app, runtime, client, hooked, heard, do, ran, graceful
+):
+    meanwhile = []
+
+    @app.action
+    def charge() -> None:
+        client.cancel("w", graceful)
+        client.options(id="w").send_or_start(session, "go", False)
+        runtime.advance(30)
+        meanwhile.append((client.status("w").state, len(heard), ran["child"]))
+
+    @app.workflow
+    async def child(ctx):
+        await ctx.sleep(20)
+        await ctx.run(do, "child")
+
+    @app.workflow
+    async def session(ctx):
+        if await ctx.wait_for_event("go"):
+            ctx.run_workflow(child)
+            await ctx.sleep(1)
+            await ctx.run(charge)
+
+    hooked().send_or_start(session, "go", True)
+    runtime.advance(60)
+
+    assert (meanwhile, told(heard)) == ([("completed", 0, 0)], [("canceled", None, None, None)])
+    client.cleanup("w")
+    runtime.run_until_idle()
+    assert leftovers(runtime) == []

@@ -51,7 +51,7 @@ ATTRIBUTES = {
         graceful=False has_children=False error_type=None error_step=None parent_id=None
         parent_run=None parent_step=0 outcome=None
     """,
-    side_records.RetiredRun: "scope slot due_at run issued=0 has_children=False",
+    side_records.RetiredRun: "scope slot due_at run issued=0 has_children=False hook_id=None",
     side_records.PendingUpload: "scope slot due_at owner workflow_id",
     side_records.PoolSettings: """
         scope slot max_parallelism=None was_reset=False log_level=None marker_sent_at=0

@@ -112,6 +112,7 @@ class RetiredRun(NamedTuple):
     run: str
     issued: int = 0
     has_children: bool = False
+    hook_id: str | None = None  # its steps stay while this `on_complete` waits for their attempts
 
 
 class PendingUpload(NamedTuple):

@@ -20,7 +20,7 @@ from perdure.errors import WorkflowStillRunning
 from perdure.model import succession, tags, workflow_states
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.keys import LAST_NUMBER, ONLY_SLOT, RETIRED_SCOPE
-from perdure.model.messages import Purge, Wake
+from perdure.model.messages import Delayed, OutboxTask, Purge, Wake
 from perdure.model.records import (
     ACTIVE,
     DELETING,
@@ -95,20 +95,24 @@ def purge(engine: Engine, marked: Workflow) -> bool:
 
 
 def retire(workflow: Workflow, now: Millis) -> RetiredRun:
-    """The row that has a journal deleted after `continue_as_new`."""
+    """The row that has a journal deleted after `continue_as_new`, or when its id is taken over."""
     key = (RETIRED_SCOPE + workflow.run, ONLY_SLOT)
+    hook_id = held_hook.hook_id(workflow) if held_hook.was_cut_off(workflow) else None
     return RetiredRun(
-        *key, now + _RETRY_AFTER, workflow.run, workflow.issued, workflow.has_children
+        *key, now + _RETRY_AFTER, workflow.run, workflow.issued, workflow.has_children, hook_id
     )
 
 
 def purge_retired(engine: Engine, retired: RetiredRun) -> bool:
     marked: deque[Workflow] = deque()
+    is_held = retired.hook_id is not None and held_hook.find_by_id(engine, retired.hook_id)
     try:
-        is_done = _purge_journal(engine, retired, marked)
+        is_done = (_mark_children if is_held else _purge_journal)(engine, retired, marked)
     finally:
         engine.send(Purge(child.id) for child in marked)
-    if is_done:
+    if is_done and is_held:
+        engine.send([Delayed(OutboxTask(retired.scope, retired.slot), held_hook.LOOK_EVERY)])
+    elif is_done:
         engine.db.write(Delete(retired))
     return is_done
 
@@ -192,8 +196,7 @@ def _purge_first(engine: Engine, todo: deque[Workflow]) -> bool:
     return True
 
 
-def _purge_journal(engine: Engine, owner: Workflow | RetiredRun, marked: deque[Workflow]) -> bool:
-    """The children are marked before any row goes, while the rows can still be counted."""
+def _mark_children(engine: Engine, owner: Workflow | RetiredRun, marked: deque[Workflow]) -> bool:
     if owner.has_children:
         expired = isinstance(owner, RetiredRun) or owner.expired
         for step in tree.steps_with_children(engine, owner.run, owner.issued):
@@ -205,6 +208,13 @@ def _purge_journal(engine: Engine, owner: Workflow | RetiredRun, marked: deque[W
             ) is not None:
                 marked.append(child)
         engine.db.attempt(Update(owner, {"has_children": False}, expect={"run": owner.run}))
+    return True
+
+
+def _purge_journal(engine: Engine, owner: Workflow | RetiredRun, marked: deque[Workflow]) -> bool:
+    """The children are marked before any row goes, while the rows can still be counted."""
+    if not _mark_children(engine, owner, marked):
+        return False
     is_listed = isinstance(owner, RetiredRun) or not owner.inline_only
     for batch in batches(engine.db.journal(owner.run), _ROWS_BETWEEN_TIME_CHECKS):
         # An event's value is under its inbox, which outlives a retired journal.

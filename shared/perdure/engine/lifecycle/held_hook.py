@@ -23,7 +23,7 @@ from perdure.values.tagged import dumps, loads, tag
 
 LONGEST_HOLD = 15 * MINUTE  # Lambda's longest invocation
 # An attempt's outcome wakes the hook. This is for a retry or a lost worker, which do not.
-_LOOK_EVERY = 10 * SECOND
+LOOK_EVERY = 10 * SECOND
 
 
 def hook_id(ended: Workflow) -> str:
@@ -42,7 +42,11 @@ def is_held(workflow: Workflow) -> bool:
 
 def find(engine: Engine, ended: Workflow) -> Workflow | None:
     """The hook that is held for this run, if there is one."""
-    hook = engine.db.get(Workflow, hook_id(ended)) if was_cut_off(ended) else None
+    return find_by_id(engine, hook_id(ended)) if was_cut_off(ended) else None
+
+
+def find_by_id(engine: Engine, id: str) -> Workflow | None:
+    hook = engine.db.get(Workflow, id)
     return hook if hook is not None and hook.state == State.RUNNING and is_held(hook) else None
 
 
@@ -58,7 +62,7 @@ def take_turn(engine: Engine, hook: Workflow, now: Millis) -> None:
     for step in engine.db.query(Step, run, (0, LAST_NUMBER), descending=True):
         is_awaited = step.generation <= generation and now < min(step.lease_until, hook.start_at)
         if is_awaited and step.kind in POOL_KINDS and step.state == StepState.RUNNING:
-            alarm = due_times.plan_alarm(hook.id, now + _LOOK_EVERY, hook.alarm_at, now)
+            alarm = due_times.plan_alarm(hook.id, now + LOOK_EVERY, hook.alarm_at, now)
             if (waiting := workflow_states.wait(hook, alarm)) != hook:
                 engine.change(workflow_states.commit_turn(hook, waiting, writer=""))
                 engine.send(alarm.messages)
