@@ -21,37 +21,36 @@ from perdure.errors import InvalidRequest
 from perdure.model.records import State
 from perdure.sdk.views import BulkResult
 
+_REFUSALS_SHOWN = 10
+
 
 def _option(help: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=help, rich_help_panel="Many at once", **more)
 
 
-MaybeId = Annotated[str | None, typer.Argument(metavar="[ID]", help="The workflow's id.")]
-All = Annotated[bool, _option("Every workflow that matches, after a confirmation.", "--all")]
-Name = Annotated[str | None, _option("Only runs of this workflow.", metavar="WORKFLOW")]
-InState = Annotated[
-    State | None, _option("Only those in this state.", metavar="NAME", case_sensitive=False)
-]
-Tag = Annotated[list[str] | None, _option("Only those with this tag.", metavar="KEY=VALUE")]
-Before = Annotated[
-    str | None, _option("Only those created before a time (UTC), or an age: 7d.", metavar="TIME")
-]
-Yes = Annotated[bool, _option("Do not ask.", "--yes", "-y")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen; change nothing.")]
-
-_REFUSALS_SHOWN = 10
-
-
 @dataclass(frozen=True)
 class Selection:
-    id: str | None
-    all: bool
-    name: str | None
-    state: State | None
-    tags: dict[str, str] | None
-    before: str | None
-    yes: bool
-    dry_run: bool
+    """The options of a command that changes one workflow, or many."""
+
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The workflow's id.")] = None
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would happen; change nothing.")
+    ] = False
+    all: Annotated[bool, _option("Every workflow that matches, after a confirmation.", "--all")] = (
+        False
+    )
+    name: Annotated[str | None, _option("Only runs of this workflow.", metavar="WORKFLOW")] = None
+    state: Annotated[
+        State | None, _option("Only those in this state.", metavar="NAME", case_sensitive=False)
+    ] = None
+    tag: Annotated[list[str] | None, _option("Only those with this tag.", metavar="KEY=VALUE")] = (
+        None
+    )
+    before: Annotated[
+        str | None,
+        _option("Only those created before a time (UTC), or an age: 7d.", metavar="TIME"),
+    ] = None
+    yes: Annotated[bool, _option("Do not ask.", "--yes", "-y")] = False
 
     def __post_init__(self) -> None:
         if self.all == (self.id is not None):
@@ -59,43 +58,47 @@ class Selection:
         if not self.all and (self.name, self.state, self.tags, self.before) != (None,) * 4:
             raise InvalidRequest("--name, --state, --tag and --before go with --all, not an id.")
 
+    @property
+    def tags(self) -> dict[str, str] | None:
+        return parsing.tags(self.tag)
+
 
 @dataclass(frozen=True)
-class Sweep:
-    """`verb` is how the question begins, and `done` is the key that counts successes."""
-
-    verb: str
-    done: str
-    usual: str
+class BulkAction:
+    verb: str  # how the question begins
+    done: str  # the key that counts successes
+    default_state: str  # in words, which workflows it takes with no --state
     run: Callable[..., BulkResult]
 
 
-def apply(target: Target, chosen: Selection, sweep: Sweep) -> None:
-    before = None if chosen.before is None else parsing.time(chosen.before, "--before", or_age=True)
-    named = "" if chosen.name is None else f" named {chosen.name}"
-    tagged = "" if chosen.tags is None else f" tagged {wording.tags(chosen.tags)}"
+def apply(target: Target, selected: Selection, action: BulkAction) -> None:
+    before = (
+        None if selected.before is None else parsing.time(selected.before, "--before", or_age=True)
+    )
+    named = "" if selected.name is None else f" named {selected.name}"
+    tagged = "" if selected.tags is None else f" tagged {wording.tags(selected.tags)}"
     dated = "" if before is None else f" created before {wording.moment(before)}"
 
     def described(number: int) -> str:
-        kind = f"{chosen.state or sweep.usual} workflow".strip()
+        kind = f"{selected.state or action.default_state} workflow".strip()
         return f"{wording.count(number, kind)}{named}{tagged}{dated} on {target.label}"
 
     total = None
-    if not chosen.yes and not chosen.dry_run:
+    if not selected.yes and not selected.dry_run:
         if not sys.stdin.isatty():
             raise Declined("There is no terminal to confirm on. Add --yes, or try --dry-run.")
         before = min(filter(None, [before, _after_newest(target)]), default=None)
-        preview = _run(sweep, chosen, before, "Counting", None, dry_run=True)
-        if not (ready := preview.counts.get(sweep.done, 0)):
-            _conclude(target, preview, sweep, f"{sweep.done.capitalize()} {described(0)}.")
+        preview = _run(action, selected, before, "Counting", None, dry_run=True)
+        if not (ready := preview.counts.get(action.done, 0)):
+            _conclude(target, preview, action, f"{action.done.capitalize()} {described(0)}.")
             return
         total = preview.matched
         others = f" {total - ready:,} more would refuse." if total > ready else ""
-        _confirm(f"{sweep.verb} {described(ready)}?{others}")
-    label = "Counting" if chosen.dry_run else sweep.verb
-    result = _run(sweep, chosen, before, label, total, chosen.dry_run)
-    opening = f"Would {sweep.verb.lower()}" if chosen.dry_run else sweep.done.capitalize()
-    _conclude(target, result, sweep, f"{opening} {described(result.counts.get(sweep.done, 0))}.")
+        _confirm(f"{action.verb} {described(ready)}?{others}")
+    label = "Counting" if selected.dry_run else action.verb
+    result = _run(action, selected, before, label, total, selected.dry_run)
+    opening = f"Would {action.verb.lower()}" if selected.dry_run else action.done.capitalize()
+    _conclude(target, result, action, f"{opening} {described(result.counts.get(action.done, 0))}.")
 
 
 def _after_newest(target: Target) -> datetime | None:
@@ -111,8 +114,8 @@ def _confirm(question: str) -> None:
 
 
 def _run(
-    sweep: Sweep,
-    chosen: Selection,
+    action: BulkAction,
+    selected: Selection,
     before: datetime | None,
     label: str,
     total: int | None,
@@ -129,19 +132,19 @@ def _run(
     )
     task = bar.add_task(label, total=total)
     with bar:
-        return sweep.run(
-            chosen.name,
-            chosen.state,
+        return action.run(
+            selected.name,
+            selected.state,
             before,
             dry_run,
-            tags=chosen.tags,
+            tags=selected.tags,
             progress=lambda so_far: bar.update(task, completed=so_far.matched),
         )
 
 
-def _conclude(target: Target, result: BulkResult, sweep: Sweep, sentence: str) -> None:
+def _conclude(target: Target, result: BulkResult, action: BulkAction, sentence: str) -> None:
     target.report(asdict(result), sentence)
-    refusals = {kind: number for kind, number in result.counts.items() if kind != sweep.done}
+    refusals = {kind: number for kind, number in result.counts.items() if kind != action.done}
     if not refusals:
         return
     if not target.json:

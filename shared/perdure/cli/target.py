@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,20 +103,3 @@ class Target:
             raise Unavailable(f"Cannot use the AWS settings: {error}.") from None
         with exits.advising(InvalidRequest, "--construct ID chooses among a stack's deployments."):
             return place.connect(stack, self.construct, session)
-
-
-def targeted(function: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees the fields of `Target` as options, in place of the function's first parameter."""
-    shared = inspect.signature(Target, eval_str=True).parameters
-    _, *own = inspect.signature(function, eval_str=True).parameters.values()
-
-    def command(**given: Any) -> None:
-        target = Target(**{name: given.pop(name) for name in shared})
-        with exits.reported(target.json):
-            function(target, **given)
-
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in parameters}
-    command.__doc__ = function.__doc__
-    return command

@@ -9,22 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.cli import display, paging, parsing, screen, selection, wording
+from perdure.cli import display, paging, screen, selection, wording
 from perdure.cli.choices import Chosen
-from perdure.cli.commands.start import set_going
-from perdure.cli.commands.watch import Watch
-from perdure.cli.selection import (
-    All,
-    Before,
-    DryRun,
-    InState,
-    MaybeId,
-    Name,
-    Selection,
-    Sweep,
-    Tag,
-    Yes,
-)
+from perdure.cli.commands.watch import Watch, report_or_follow
+from perdure.cli.selection import BulkAction, Selection
 from perdure.cli.target import Target
 from perdure.client.session import parse
 from perdure.errors import InvalidRequest, ResumeUnsafe
@@ -39,8 +27,6 @@ def _choice(name: str, metavar: str, help: str) -> Any:
 
 def resume(
     target: Target,
-    id: MaybeId = None,
-    dry_run: DryRun = False,
     keep: Annotated[
         list[str] | None, _choice("--keep", "STEPS", "These steps stand, as in 2 or 0-3,7.")
     ] = None,
@@ -54,29 +40,25 @@ def resume(
     ] = None,
     force: Annotated[bool, _choice("--force", "", "Forget every step that is in doubt.")] = False,
     watch: Watch = False,
-    all: All = False,
-    name: Name = None,
-    state: InState = None,
-    tag: Tag = None,
-    before: Before = None,
-    yes: Yes = False,
+    *,
+    selected: Selection,
 ) -> None:
     """Continue a failed or canceled workflow on today's code, rerunning only what failed."""
-    selected = Selection(id, all, name, state, parsing.tags(tag), before, yes, dry_run)
+    id, dry_run = selected.id, selected.dry_run
     chosen = Chosen.typed(force, keep or [], rerun or [], result or [])
-    if watch and (all or dry_run):
+    if watch and (selected.all or dry_run):
         raise InvalidRequest("--watch goes with neither --all nor --dry-run.")
     if id is None:
         if chosen.names_steps:
             raise InvalidRequest("--keep, --rerun and --result go with an id, not with --all.")
         run = partial(target.client.resume_all, force=force)
-        selection.apply(target, selected, Sweep("Resume", "resumed", "failed", run))
+        selection.apply(target, selected, BulkAction("Resume", "resumed", "failed", run))
         return
     plan = _resume(target, id, chosen, dry_run)
     if dry_run:
         target.report(plan, "This was a dry run: nothing was changed.")
     else:
-        set_going(target, id, plan, f"Resumed {id}.", watch)
+        report_or_follow(target, id, plan, f"Resumed {id}.", watch)
 
 
 def _resume(

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from perdure.cli import screen, wording
-from perdure.cli.commands.start import set_going
-from perdure.cli.commands.watch import Watch
+from perdure.cli.commands.watch import Watch, report_or_follow
 from perdure.cli.target import Target
 from perdure.errors import InvalidRequest, ScheduleNotFound
 from perdure.sdk.views import ScheduleStatus
@@ -30,7 +29,9 @@ def schedule(
         raise InvalidRequest("--watch follows the run that --trigger starts.")
     if name is not None and trigger:
         started = client.call("trigger_schedule", name=name)
-        set_going(target, started["id"], started, f"Triggered {name} as {started['id']}", watch)
+        report_or_follow(
+            target, started["id"], started, f"Triggered {name} as {started['id']}", watch
+        )
         return
     if name is not None and changes:
         client.call("pause_schedule" if pause else "resume_schedule", name=name)

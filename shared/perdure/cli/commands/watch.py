@@ -32,6 +32,17 @@ def watch(target: Target, id: Id, timeout: Timeout = None) -> None:
     follow(target, id, parsing.seconds(timeout, "--timeout"))
 
 
+def report_or_follow(target: Target, id: str, answer: Any, sentence: str, watch: bool) -> None:
+    """With --json, one document is printed: the answer, or the status at the end of the watch."""
+    if not watch:
+        target.report(answer, sentence)
+        target.suggest("Follow it", "watch", id)
+        return
+    # A script that is interrupted still needs the id.
+    (screen.note if target.json else screen.say)(sentence)
+    follow(target, id)
+
+
 def follow(target: Target, id: str, seconds: float | None = None) -> None:
     """What the `watch` command and the `--watch` option both do. It gives up after `seconds`."""
     follower = _Follower(target, id)
