@@ -25,7 +25,7 @@ from constructs import Construct
 from perdure.errors import DefinitionError
 from perdure.model import topology
 from perdure.model.policies import INLINE_POOL, Pool, check_count
-from perdure.operations.control import LOG_LEVELS
+from perdure.operations.pools import LOG_LEVELS
 from perdure.sdk.app import name_of
 from perdure_cdk import artifact, encryption, findings, http_api
 from perdure_cdk.bundle import Requirements, Target

@@ -20,7 +20,8 @@ from perdure.model.clock import instant, parse_time
 from perdure.model.keys import INPUT_NUMBER, birth_key
 from perdure.model.records import FINISHED, RunInput, State, Workflow
 from perdure.model.tags import Tags, has_tags
-from perdure.operations.parameters import Name, TagFilter, cursor_at, position_of
+from perdure.operations.cursors import cursor_at, position_of
+from perdure.operations.parameter_types import Name, TagFilter
 from perdure.operations.selecting import Filters, Matches
 from perdure.sdk.views import BulkResult, Refusal
 
@@ -31,7 +32,7 @@ _SLICE = 100
 class _Job:
     done: str
     allowed: Collection[State]
-    usual: Collection[State]
+    by_default: Collection[State]
     act: Callable[[Workflow], object]
     # Such a child is taken by itself only when it is asked for by name, or by a tag of its own.
     follows_parent: Callable[[Workflow], bool] = lambda row: row.parent_id is not None
@@ -51,7 +52,7 @@ def resume_all(
     job = _Job(
         "resumed",
         allowed=[State.FAILED, State.CANCELED],
-        usual=[State.FAILED],
+        by_default=[State.FAILED],
         act=lambda row: resume(engine, row.id, Choices(force), dry_run, row.birth),
     )
     return _run(engine, job, name, state, tags, before, cursor)
@@ -127,7 +128,7 @@ def _run(
         )
     listing = (job.done, name, state, before, *(tags or {}).items())
     end = None if before is None else birth_key(instant(parse_time(before, "before"), "before"))
-    states = job.usual if state is None else [state]
+    states = job.by_default if state is None else [state]
     counts: Counter[str] = Counter()
     refused = []
     after = position_of(cursor, *listing)

@@ -1,8 +1,7 @@
-"""The operations that change one workflow, or a pool."""
+"""The operations that start workflows, or change one."""
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -17,18 +16,16 @@ from perdure.engine.recovery import answering
 from perdure.engine.recovery import restart as restarting
 from perdure.engine.recovery import resume as resuming
 from perdure.engine.turn import first_turn
-from perdure.engine.worker import limits
-from perdure.errors import InvalidArguments, InvalidRequest, Unavailable
+from perdure.errors import InvalidArguments, InvalidRequest
 from perdure.model.choices import Choices
 from perdure.model.options import Options
-from perdure.model.policies import DEFAULT_POOL, MAX_PARALLELISM, check_name
+from perdure.model.policies import DEFAULT_POOL, check_name
 from perdure.model.records import StepKind
-from perdure.operations.parameters import Name, StepKey, StepNumber, StepReference
+from perdure.operations.parameter_types import Name, StepKey, StepNumber, StepReference
+from perdure.operations.pools import configure
 from perdure.sdk.views import ResumePlan, Started
-from perdure.store.calling import PermanentAwsError
 
 MAX_MANY = 100
-LOG_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 
 _NO_OPTIONS = Options()
 
@@ -187,44 +184,6 @@ def cleanup(engine: Engine, id: Name, force: bool = False) -> bool:
     Without `force`, a child that still runs is canceled gracefully, and goes when it finishes.
     """
     return delete.cleanup(engine, id, force)
-
-
-def configure(
-    engine: Engine,
-    pool: Name = DEFAULT_POOL,
-    max_parallelism: Annotated[StrictInt, Field(ge=0, le=MAX_PARALLELISM)] | None = None,
-    log_level: str | None = None,
-    reset: bool = False,
-) -> None:
-    """Change a pool's limit (0 pauses it) or log level, or `reset` it to the limit in the code."""
-    engine.outline.check_pool(pool)
-    if reset and max_parallelism is not None:
-        raise InvalidRequest("Give max_parallelism or reset, not both.")
-    changes: dict[str, Any] = {}
-    if reset or max_parallelism is not None:
-        changes.update(max_parallelism=max_parallelism, was_reset=reset)
-    if max_parallelism == 0:
-        engine.pools.refresh()
-        if (before := engine.pools.settings(pool).max_parallelism) != 0:
-            changes["limit_before_pause"] = before
-    if log_level is not None:
-        changes["log_level"] = {"WARN": "WARNING"}.get(log_level.upper(), log_level.upper())
-        if changes["log_level"] not in LOG_LEVELS:
-            raise InvalidRequest(
-                f"log_level must be one of {', '.join(LOG_LEVELS)}, not {log_level!r:.80}."
-            )
-    if not changes:
-        return
-    engine.pools.configure(pool, changes)
-    if "max_parallelism" in changes:
-        limits.limit_changed(engine, pool)
-        try:
-            engine.pools.align_trigger(pool)
-        except (
-            Unavailable,
-            PermanentAwsError,
-        ) as error:  # it is stored, and every sweep tries again
-            engine.telemetry.log(logging.WARNING, "pool limit not applied", reason=str(error))
 
 
 def _apply_parallelism(engine: Engine, options: Options) -> None:

@@ -1,4 +1,4 @@
-"""Turns stored rows into what users see, saying of each open step what it waits for."""
+"""Turns stored rows into what users see: a status, or a step with its values."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from perdure.engine.core import RESTORE, Engine
 from perdure.engine.lifecycle.held_hook import hook_id
 from perdure.errors import ErrorInfo, EventError, InvalidValue, WorkflowCanceled
-from perdure.model import keys, references, tries
+from perdure.model import references
 from perdure.model.clock import Millis, to_datetime
 from perdure.model.policies import INLINE_POOL
 from perdure.model.records import (
     FINISHED,
-    POOL_KINDS,
     Payload,
     RunInput,
     State,
@@ -26,31 +25,16 @@ from perdure.model.records import (
     Workflow,
 )
 from perdure.model.tags import tags_of
-from perdure.sdk.views import CompletionFailure, Status, StepInfo, WaitReason
+from perdure.operations import wait_reasons
+from perdure.sdk.views import CompletionFailure, Status, StepInfo
 from perdure.store.calling import PayloadMissing, PermanentAwsError, StaleRead
 from perdure.values import failures
 from perdure.values.tagged import loads, tag
 
 T = TypeVar("T")
 
-_STEPS_SHOWN = 3
 _GENERATIONS_SEARCHED = 100
 _LONG_NUMBER = re.compile(rb"[0-9]{16}")
-_LIMITS: dict[str | None, WaitReason] = {
-    keys.LIMIT_PER_KEY: WaitReason.KEY_LIMIT,
-    keys.LIMIT_RATE: WaitReason.RATE_LIMIT,
-}
-
-
-class _Wait(NamedTuple):
-    """One wait, as programs and as people are told of it."""
-
-    reason: WaitReason | None
-    words: str | None
-    until: Millis | None = None
-
-
-_NO_WAIT = _Wait(None, None)
 
 
 def read_and_describe(engine: Engine, what: str, read: Callable[[Describer], T]) -> T:
@@ -105,7 +89,9 @@ class Describer:
     ) -> Status:
         """A listing gives no `open_steps`."""
         in_progress = [self.step(workflow, step) for step in open_steps or ()]
-        wait = _NO_WAIT if open_steps is None else self._workflow_wait(workflow, in_progress)
+        error, wait = self.error(workflow.error), wait_reasons.NO_WAIT
+        if open_steps is not None:
+            wait = wait_reasons.of_workflow(workflow, error, in_progress, self._now)
         values, unreadable = self.values(
             args=run_input.args,
             context=run_input.context,
@@ -113,21 +99,21 @@ class Describer:
             custom_status=workflow.custom_status,
         )
         return Status(
-            workflow.id,
-            workflow.name,
-            State(workflow.state),
-            values["args"],
-            values["context"],
-            values["result"],
-            self.error(workflow.error),
-            workflow.generation,
-            in_progress,
-            wait.words,
-            workflow.steps,
-            to_datetime(workflow.created_at),
-            moment(workflow.finished_at),
-            workflow.parent_id,
-            wait.reason,
+            id=workflow.id,
+            name=workflow.name,
+            state=State(workflow.state),
+            args=values["args"],
+            context=values["context"],
+            result=values["result"],
+            error=error,
+            generation=workflow.generation,
+            in_progress=in_progress,
+            waiting_for=wait.words,
+            steps=workflow.steps,
+            created_at=to_datetime(workflow.created_at),
+            finished_at=moment(workflow.finished_at),
+            parent_id=workflow.parent_id,
+            reason=wait.reason,
             unreadable=unreadable,
             custom_status=values["custom_status"],
             unread_events=workflow.events_sent - workflow.events_taken,
@@ -142,28 +128,29 @@ class Describer:
     def step(self, workflow: Workflow, step: Step) -> StepInfo:
         self._rows[step.run][step.number] = step  # the next one's arguments may refer to it
         state, error = self._outcome(workflow, step)
-        is_open = state in (StepState.PENDING, StepState.RUNNING)
-        wait = self._step_wait(step) if is_open else _NO_WAIT
+        wait = wait_reasons.NO_WAIT
+        if state in (StepState.PENDING, StepState.RUNNING):
+            wait = wait_reasons.of_step(self._engine, step, self._now)
         values, unreadable = self.values(args=step.args, result=step.result, progress=step.progress)
         return StepInfo(
-            step.number,
-            step.name,
-            StepKind(step.kind),
-            state,
-            values["args"],
-            values["result"],
-            error,
-            step.attempts,
-            to_datetime(step.created_at),
-            moment(step.started_at),
-            moment(step.completed_at),
-            step.event_id,
-            step.child_id,
-            None if step.pool == INLINE_POOL else step.pool,
-            wait.words,
-            moment(wait.until),
-            values["progress"],
-            wait.reason,
+            number=step.number,
+            name=step.name,
+            kind=StepKind(step.kind),
+            state=state,
+            args=values["args"],
+            result=values["result"],
+            error=error,
+            attempts=step.attempts,
+            created_at=to_datetime(step.created_at),
+            started_at=moment(step.started_at),
+            completed_at=moment(step.completed_at),
+            event_id=step.event_id,
+            child_id=step.child_id,
+            pool=None if step.pool == INLINE_POOL else step.pool,
+            waiting_for=wait.words,
+            until=moment(wait.until),
+            progress=values["progress"],
+            reason=wait.reason,
             unreadable=unreadable,
         )
 
@@ -231,61 +218,6 @@ class Describer:
             StepState.RUNNING if runs_on and step.state == StepState.RUNNING else StepState.CANCELED
         )
 
-    def _step_wait(self, step: Step) -> _Wait:
-        if step.kind == StepKind.WORKFLOW:
-            return _Wait(WaitReason.CHILD, f"child workflow {step.child_id}")
-        if step.kind == StepKind.SLEEP:
-            return _Wait(WaitReason.TIMER, "a timer", step.deadline)
-        if step.kind not in POOL_KINDS:
-            return _Wait(WaitReason.EVENT, f'event "{step.name}"', step.deadline)
-        if step.state == StepState.RUNNING:
-            times_out = step.claimed_at + step.timeout
-            return _Wait(WaitReason.ATTEMPT, f"attempt {step.attempts} to finish", times_out)
-        pause = self._engine.pools.paused_until(step.pool) if step.pool else None
-        if step.not_before > self._now and step.not_before >= (pause or 0):
-            return _delay(step)
-        if step.pool is None or step.pool == INLINE_POOL:
-            return _Wait(WaitReason.WORKER, "a worker")
-        if self._engine.pools.limit(step.pool) == 0:
-            return _Wait(WaitReason.POOL_PAUSED, f'pool "{step.pool}", which is paused')
-        if pause is not None:
-            words = f'pool "{step.pool}", which is paused by a RetryAfter'
-            return _Wait(WaitReason.POOL_PAUSED, words, pause)
-        if (step.function or step.name) not in self._engine.outline.steps:
-            return _Wait(WaitReason.DEPLOY, "a deploy of code that has this step")
-        reason = _LIMITS.get(step.held_by, WaitReason.POOL_SLOT)
-        limit = f" ({step.held_by})" if step.held_by else ""
-        cost = f", at a cost of {step.cost:,}" if step.cost > 1 else ""
-        return _Wait(reason, f'a slot in pool "{step.pool}"{limit}{cost}')
-
-    def _workflow_wait(self, workflow: Workflow, in_progress: list[StepInfo]) -> _Wait:
-        if workflow.state in FINISHED:
-            return _NO_WAIT
-        if workflow.state == State.CREATED:
-            return _Wait(WaitReason.BEGIN, "begin()")
-        if workflow.state == State.BLOCKED:
-            return self._block(workflow)
-        if workflow.tries >= tries.MOST:
-            words = "its next turn, which keeps failing: see the replay function's log"
-            return _Wait(WaitReason.NEXT_TURN, words)
-        if workflow.began_at is None and workflow.start_at > self._now:
-            start_time = to_datetime(workflow.start_at).isoformat()
-            return _Wait(WaitReason.START_TIME, f"its start time, {start_time}")
-        if in_progress:
-            return _Wait(WaitReason.STEPS, _summary(in_progress))
-        if workflow.due_at:
-            return _Wait(WaitReason.NEXT_TURN, "its next turn")
-        return _Wait(WaitReason.NOTHING_DURABLE, "nothing durable: only a cancel can end it")
-
-    def _block(self, workflow: Workflow) -> _Wait:
-        match (error := self.error(workflow.error)) and error.type:
-            case "ResumeUnsafe":
-                words = "an answer to its question: resume it with keep or rerun"
-                return _Wait(WaitReason.ANSWER, words)
-            case "WorkflowStalled" | "InvalidValue":
-                return _Wait(WaitReason.DEPLOY, "a deploy, or a repair of what its error names")
-        return _Wait(WaitReason.DEPLOY, "a deploy of code that matches its journal")
-
 
 def _with_tagged_ints(json: Any) -> Any:
     """An event or a context is stored as it was sent, so a large integer in it may lack its tag."""
@@ -294,24 +226,6 @@ def _with_tagged_ints(json: Any) -> Any:
     if isinstance(json, dict):
         return {key: _with_tagged_ints(each) for key, each in json.items()}
     return tag(json, "The value") if type(json) is int else json
-
-
-def _delay(step: Step) -> _Wait:
-    """The wait of a step that may not start yet."""
-    if step.attempts:
-        return _Wait(WaitReason.RETRY, f"attempt {step.attempts + 1}, a retry", step.not_before)
-    if step.rounds:
-        return _Wait(WaitReason.POLL, f"round {step.rounds + 1} of a poll", step.not_before)
-    return _Wait(WaitReason.START_TIME, "its start time", step.not_before)
-
-
-def _summary(in_progress: list[StepInfo]) -> str:
-    waits = [
-        f"step {step.number} ({step.name}): {step.waiting_for}"
-        + (f" until {step.until.isoformat()}" if step.until else "")
-        for step in in_progress[:_STEPS_SHOWN]
-    ]
-    return "; ".join(waits + ["and more"] * (len(in_progress) > _STEPS_SHOWN))
 
 
 def moment(time: Millis | None) -> datetime | None:

@@ -7,7 +7,7 @@ from inspect import Parameter
 from perdure.engine.core import Engine
 from perdure.engine.recovery import answering
 from perdure.model.clock import to_datetime
-from perdure.operations.parameters import Name
+from perdure.operations.parameter_types import Name
 from perdure.sdk.views import EventWait, ParameterInfo
 from perdure.values.codec import Codec
 from perdure.values.forms import json_schema, shown_default, type_name

@@ -10,24 +10,15 @@ from pydantic import Field
 
 from perdure.engine.core import Engine
 from perdure.engine.rewind import apply
-from perdure.engine.worker import limits
 from perdure.errors import ValueTooLarge
-from perdure.model import topology
-from perdure.model.clock import SECOND, span, to_datetime
+from perdure.model.clock import to_datetime
 from perdure.model.keys import INPUT_NUMBER, REWIND_PREFIX, all_with
 from perdure.model.records import RunInput, State, Step, Workflow
 from perdure.model.records import StepState as Stored
 from perdure.model.side_records import RewindRecord
+from perdure.operations.cursors import cursor_at, position_of
 from perdure.operations.describing import Describer, moment, read_and_describe
-from perdure.operations.parameters import (
-    DEFAULT_PAGE,
-    Limit,
-    Name,
-    Order,
-    TagFilter,
-    cursor_at,
-    position_of,
-)
+from perdure.operations.parameter_types import DEFAULT_PAGE, Limit, Name, Order, TagFilter
 from perdure.operations.selecting import Filters, Matches, with_inputs
 from perdure.replay import archive
 from perdure.sdk.outline import functions_of
@@ -37,7 +28,6 @@ from perdure.sdk.views import (
     HistoryEntry,
     Outcome,
     Page,
-    PoolStatus,
     Status,
     StepInfo,
 )
@@ -219,30 +209,6 @@ def export(engine: Engine, id: Name) -> dict[str, Any]:
             return archive.dump(*rows, engine.payloads.load)
 
     return engine.retry_on_conflict(f"export workflow {id}", read)
-
-
-def pools(engine: Engine) -> list[PoolStatus]:
-    """Each pool's limits and backlog."""
-    engine.pools.refresh()
-    return [
-        PoolStatus(
-            pool.name,
-            engine.pools.limit(pool.name) or 0,
-            pool.max_parallelism,
-            pool.max_per_key,
-            pool.rate and (pool.rate[0], span(pool.rate[1], "rate") / SECOND),
-            engine.pools.log_level(pool.name),
-            *engine.store.backlog(topology.pool_queue(pool.name)),
-            moment(engine.pools.paused_until(pool.name)),
-            *limits.rate_use(engine, pool.name),
-            limit_before_pause=(
-                None
-                if engine.pools.limit(pool.name)
-                else engine.pools.settings(pool.name).limit_before_pause
-            ),
-        )
-        for pool in engine.outline.pools.values()
-    ]
 
 
 def functions(engine: Engine) -> list[FunctionInfo]:

@@ -21,7 +21,7 @@ from perdure.errors import (
     Unavailable,
     WorkflowFailed,
 )
-from perdure.operations import bulk, control, forms, inspection, schedules, streaming
+from perdure.operations import bulk, control, forms, inspection, pools, schedules, streaming
 from perdure.sdk.views import OMIT_EMPTY
 from perdure.store.calling import Conflict, PermanentAwsError
 from perdure.values.tagged import tag
@@ -79,7 +79,7 @@ OPERATIONS = {
         control.restart,
         control.fork,
         control.cleanup,
-        control.configure,
+        pools.configure,
         bulk.resume_all,
         bulk.cancel_all,
         bulk.cleanup_all,
@@ -91,7 +91,7 @@ OPERATIONS = {
         inspection.list_completion_failures,
         inspection.history,
         inspection.export,
-        inspection.pools,
+        pools.pools,
         inspection.functions,
         forms.parameters,
         forms.waits,

@@ -7,10 +7,11 @@ from perdure.engine.core import Engine
 from perdure.engine.lifecycle import requests
 from perdure.errors import ScheduleNotFound
 from perdure.model import schedule_states
-from perdure.model.clock import Millis, to_datetime
+from perdure.model.clock import Millis
 from perdure.model.options import Options
 from perdure.model.schedule_states import ScheduleRow
-from perdure.operations.parameters import Name
+from perdure.operations.describing import moment
+from perdure.operations.parameter_types import Name
 from perdure.sdk.schedules import Schedule
 from perdure.sdk.views import ScheduleStatus, Started
 
@@ -60,8 +61,8 @@ def _status(schedule: Schedule, row: ScheduleRow, now: Millis) -> ScheduleStatus
         timezone=schedule.cron.timezone,
         overlap=schedule.overlap,
         paused=row.paused,
-        next_at=None if next_at is None else to_datetime(next_at),
+        next_at=moment(next_at),
         last_run_id=row.last_run_id,
-        last_run_at=None if row.last_run_at is None else to_datetime(row.last_run_at),
+        last_run_at=moment(row.last_run_at),
         skipped=row.skipped,
     )

@@ -15,7 +15,7 @@ from perdure.engine.core import Engine
 from perdure.model.keys import INPUT_NUMBER
 from perdure.model.records import RunInput, State, Workflow
 from perdure.model.tags import Tags, has_tags
-from perdure.operations.parameters import Order
+from perdure.operations.parameter_types import Order
 from perdure.store.calling import StaleRead
 from perdure.store.database import batches
 from perdure.store.indexes import Listed

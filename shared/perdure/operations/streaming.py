@@ -11,7 +11,8 @@ from perdure.engine.lifecycle import streams
 from perdure.errors import InvalidRequest, WorkflowNotFound
 from perdure.model.records import FINISHED, Workflow
 from perdure.model.stream_rows import StreamBatch, StreamCut
-from perdure.operations.parameters import MAX_PAGE, Limit, Name, cursor_at, position_of
+from perdure.operations.cursors import cursor_at, position_of
+from perdure.operations.parameter_types import MAX_PAGE, Limit, Name
 from perdure.sdk.views import Chunk, StreamPage
 from perdure.values import packing
 from perdure.values.tagged import loads
