@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import inspect
 import os
@@ -26,7 +25,7 @@ from perdure.model.policies import (
     check_timeout,
 )
 from perdure.model.records import StepKind
-from perdure.sdk import schedules
+from perdure.sdk import checks, schedules
 from perdure.sdk.declaration import Declaration, guarded, workflow_slips
 from perdure.sdk.middleware import Middleware, check_middleware
 from perdure.sdk.tracing import Tracer
@@ -86,7 +85,7 @@ class App:
         if not isinstance(default_retry, Retry | None):
             raise DefinitionError(f"default_retry must be a Retry, not {default_retry!r}.")
         self.retry = check_retry(retry)
-        self.retry_if = _check_retry_if(retry_if)
+        self.retry_if = checks.check_retry_if(retry_if)
         self.default_retry = default_retry or Retry()
         self.guard = guard or Guard()
         self.middleware = check_middleware(middleware)
@@ -266,10 +265,10 @@ class App:
                 f"declares the {kind} {name}, which a worker in another process would not have",
                 "Declare it, or import its module, when the app's module is imported.",
             )
-        _check_shape(kind, name, function)
+        checks.check_shape(kind, name, function)
         returned = function if kind is StepKind.WORKFLOW else guarded(function, kind, name)
         signature = Signature(
-            function, name, skip_first=kind in _FIRST_PARAMETER, namespace=namespace
+            function, name, skip_first=kind in checks.FIRST_PARAMETER, namespace=namespace
         )
         definition = Definition(
             name,
@@ -280,8 +279,8 @@ class App:
             retry=check_retry(retry),
             pool=None if pool is None else self.check_pool(pool),
             timeout=None if timeout is None else check_timeout(timeout, f"The timeout of {name}"),
-            unstable_args=_unstable(name, signature, unstable_args),
-            retry_if=_check_retry_if(retry_if),
+            unstable_args=checks.check_unstable_args(name, signature, unstable_args),
+            retry_if=checks.check_retry_if(retry_if),
         )
         (self.workflows if kind is StepKind.WORKFLOW else self.steps)[name] = definition
         for each in (function, returned):
@@ -295,65 +294,6 @@ class App:
         return returned
 
 
-_FIRST_PARAMETER = {StepKind.WORKFLOW: "ctx: Context", StepKind.MUTATION: "tx: Transaction"}
-
-
-def _check_shape(kind: StepKind, name: str, function: Function) -> None:
-    first = next(iter(inspect.signature(function).parameters.values()), None)
-    is_in_class = function.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
-    if is_in_class and first and first.name in ("self", "cls") and first.annotation is first.empty:
-        raise DefinitionError(
-            f"@app.{kind} cannot decorate the method {function.__qualname__}{_place(function)}: a "
-            f"worker would have no `{first.name}`. Make it a plain function, or register the "
-            f"method of one object, as in `step = app.{kind}(instance.{function.__name__})`."
-        )
-    if kind is StepKind.WORKFLOW and not inspect.iscoroutinefunction(function):
-        raise DefinitionError(f"Workflow {name} must be an `async def`.")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise DefinitionError(f"Step {name} is a generator. Return a list instead.")
-    if kind in _FIRST_PARAMETER and not inspect.signature(function).parameters:
-        raise DefinitionError(f"The {kind} {name} must take `{_FIRST_PARAMETER[kind]}` first.")
-
-
-def _check_retry_if(retry_if: RetryIf | None) -> RetryIf | None:
-    if retry_if is None:
-        return None
-    if isinstance(retry_if, type) or not callable(retry_if):
-        raise DefinitionError(
-            f"retry_if must be a function of the error, not {retry_if!r:.80}. To retry some "
-            "classes, write `lambda error: isinstance(error, (OneError, AnotherError))`."
-        )
-    if inspect.iscoroutinefunction(retry_if):
-        raise DefinitionError("retry_if must be a plain function, not an `async def`.")
-    try:
-        with contextlib.suppress(ValueError):  # some callables of the standard library have none
-            inspect.signature(retry_if).bind(None)
-    except TypeError as error:
-        raise DefinitionError(f"retry_if must take one argument, the error: {error}.") from None
-    return retry_if
-
-
-def _place(function: Function) -> str:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return f" ({os.path.basename(code.co_filename)}:{code.co_firstlineno})" if code else ""
-
-
-def _unstable(name: str, signature: Signature, given: bool | Iterable[str]) -> frozenset[str]:
-    if isinstance(given, bool):
-        return frozenset(signature.parameters if given else ())
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise DefinitionError(
-            f"unstable_args of {name} must be True or a list of names, not {given!r:.80}."
-        )
-    names = list(given)
-    if unknown := [each for each in names if each not in signature.parameters]:
-        raise DefinitionError(
-            f"unstable_args names {unknown[0]!r:.80}, but the parameters of {name} are: "
-            f"{', '.join(signature.parameters) or 'none'}."
-        )
-    return frozenset(names)
-
-
 def definition_of(target: Function | str) -> Definition | None:
     """The definition that a decorator last gave this function, in whichever app."""
     found = getattr(target, _MARK, None)
@@ -362,7 +302,9 @@ def definition_of(target: Function | str) -> Definition | None:
     # `functools.wraps` copies the mark, and a bound method shows its function's.
     if target not in (found.function, found.declaration.returned, found.outermost):
         what = f"a wrapper around the {found.kind} {found.name}, which a worker would not call"
-        remedy = f"Put its decorator below @app.{found.kind}{_place(found.function)}."
+        remedy = (
+            f"Put its decorator below @app.{found.kind}{checks.source_location(found.function)}."
+        )
         if (slips := workflow_slips()) is None:
             raise DefinitionError(f"This is {what}. {remedy}")
         slips.refuse(f"passes {what}", remedy)

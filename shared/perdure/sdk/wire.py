@@ -106,11 +106,10 @@ def choices(
     if not isinstance(results, Mapping | None):
         raise InvalidRequest(f"results maps step numbers to values; {results!r:.80} does not.")
     given = results or {}
+    is_all_failed = isinstance(rerun, str) and rerun == "failed"
     return _in_use(
         keep=_numbers(keep, "keep"),
-        rerun=rerun
-        if isinstance(rerun, str) and rerun == "failed"
-        else _numbers(rerun, "rerun", ', or "failed"'),
+        rerun=rerun if is_all_failed else _numbers(rerun, "rerun", ', or "failed"'),
         results={
             str(number): _value(given[number], f"The result for step {number}")
             for number in _numbers(given, "results")
