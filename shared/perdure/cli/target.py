@@ -13,7 +13,7 @@ import typer
 from perdure.cli import exits, screen
 from perdure.client import place
 from perdure.client.place import DEV_PORT
-from perdure.client.session import Transport, parse
+from perdure.client.transport import Transport, parse
 from perdure.errors import InvalidRequest, Unavailable
 
 if TYPE_CHECKING:

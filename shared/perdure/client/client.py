@@ -7,11 +7,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from perdure.client import place, session
+from perdure.client import place
 from perdure.client.handle import Handle
 from perdure.client.polling import DEPLOYED_STREAM, LOCAL_STREAM, Pace, Wait, poll
-from perdure.client.session import Transport, parse
 from perdure.client.starter import Starter
+from perdure.client.transport import Transport, parse, request
 from perdure.errors import InvalidRequest, WorkflowNotFound
 from perdure.model.clock import Duration
 from perdure.model.policies import DEFAULT_POOL
@@ -89,7 +89,7 @@ class Client(Starter):
 
     def call(self, op: str, /, **parameters: Any) -> Any:
         """Any operation, in the invoke function's JSON."""
-        return session.request(self.transport, op, **parameters)
+        return request(self.transport, op, **parameters)
 
     def remember(self, target: Target) -> Definition | None:
         """Note a function's annotations, so that any handle to one of its runs is typed."""

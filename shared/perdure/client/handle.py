@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Generator
 from typing import Generic, TypeVar
 
 from perdure.client.runner import Runner
-from perdure.client.session import Session
+from perdure.client.transport import ClientLike
 from perdure.client.watches import ResultWatch, StreamWatch
 from perdure.model.clock import Duration
 from perdure.sdk.app import Definition
@@ -16,7 +16,7 @@ R = TypeVar("R", covariant=True)
 
 
 class Handle(Generic[R]):
-    def __init__(self, client: Session, id: str, definition: Definition | None = None) -> None:
+    def __init__(self, client: ClientLike, id: str, definition: Definition | None = None) -> None:
         self.id = id
         self._client = client
         self._definition = definition

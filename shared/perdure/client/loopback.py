@@ -1,4 +1,4 @@
-"""The line to a dev server. It goes through no proxy and follows no redirect."""
+"""The transport to a dev server. It goes through no proxy and follows no redirect."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
-from perdure.client.session import Transport
+from perdure.client.transport import Transport
 from perdure.errors import InvalidRequest, Unavailable
 from perdure.model import topology
 from perdure.values.tagged import dumps

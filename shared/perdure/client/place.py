@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from perdure.client import loopback
-from perdure.client.session import Transport
+from perdure.client.transport import Transport
 from perdure.errors import InvalidRequest
 
 if TYPE_CHECKING:

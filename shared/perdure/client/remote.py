@@ -21,7 +21,7 @@ from botocore.exceptions import (
 )
 from botocore.parsers import ResponseParserError
 
-from perdure.client.session import Transport
+from perdure.client.transport import Transport
 from perdure.errors import InvalidRequest, PerdureError, Unavailable
 from perdure.model import topology
 from perdure.values.tagged import check_size, dumps

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
-from perdure.client import session
+from perdure.client import transport
 from perdure.client.watches import Watch
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Runner:
 async def run_on(threads: Executor, call: Callable[[], T]) -> T:
     """If this is canceled, a request that is under way ends by itself, and no other is sent."""
     context, abandoned = contextvars.copy_context(), threading.Event()
-    context.run(session.abandoned.set, abandoned)
+    context.run(transport.abandoned.set, abandoned)
     try:
         return await asyncio.get_running_loop().run_in_executor(threads, context.run, call)
     finally:

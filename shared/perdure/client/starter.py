@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVar, overload
 
 from perdure.client.handle import Handle
-from perdure.client.session import Session
+from perdure.client.transport import ClientLike
 from perdure.errors import InvalidRequest
 from perdure.model.options import Options, takes
 from perdure.sdk import wire
@@ -30,7 +30,7 @@ _BYTES = 2**19
 
 
 class Starter:
-    def __init__(self, client: Session, options: dict[str, Any]) -> None:
+    def __init__(self, client: ClientLike, options: dict[str, Any]) -> None:
         self._client = client
         self._options = options
 
@@ -83,7 +83,7 @@ class Starter:
         """
         client = self._client
         call = wire.call(client.app, workflow, *_split(args))
-        sent = wire.event(None, event, value, None, None, key)
+        sent = wire.event(id=None, name=event, value=value, error=None, event_id=None, key=key)
         sending = {"event": sent["name"], "value": sent["value"], "key": key}
         options = under_current_span(self._options)
         started = client.call("send_or_start", **call, **sending, options=options)

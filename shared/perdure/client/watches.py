@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from perdure.client.polling import BACKING_OFF
-from perdure.client.session import Session, parse
+from perdure.client.transport import ClientLike, parse
 from perdure.errors import Unavailable, WaitTimeout, WorkflowCanceled, WorkflowFailed
 from perdure.model.clock import Duration, span
 from perdure.model.records import FINISHED, State
@@ -24,7 +24,7 @@ class Watch(ABC):
     pace = BACKING_OFF
     is_live = False  # whether it has news before the workflow finishes
 
-    def __init__(self, client: Session, id: str, timeout: Duration | None) -> None:
+    def __init__(self, client: ClientLike, id: str, timeout: Duration | None) -> None:
         self.id = id
         self.timeout = None if timeout is None else span(timeout, "timeout")
         self._client = client
@@ -81,7 +81,7 @@ class StreamWatch(Watch):
     is_live = True
 
     def __init__(
-        self, client: Session, id: str, after: str | None, timeout: Duration | None
+        self, client: ClientLike, id: str, after: str | None, timeout: Duration | None
     ) -> None:
         super().__init__(client, id, timeout)
         self.pace = client._stream_pace

@@ -14,7 +14,7 @@ from perdure.cli.choices import Chosen
 from perdure.cli.commands.watch import Watch, report_or_follow
 from perdure.cli.selection import BulkAction, Selection
 from perdure.cli.target import Target
-from perdure.client.session import parse
+from perdure.client.transport import parse
 from perdure.errors import InvalidRequest, ResumeUnsafe
 from perdure.sdk.views import ResumePlan
 

@@ -10,7 +10,7 @@ import typer
 from perdure.cli import parsing, screen, wording
 from perdure.cli.target import Id, Target
 from perdure.client.polling import Pace
-from perdure.client.session import parse
+from perdure.client.transport import parse
 from perdure.errors import WaitTimeout
 from perdure.model.clock import span
 from perdure.sdk.views import Chunk

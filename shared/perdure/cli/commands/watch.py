@@ -13,7 +13,7 @@ from perdure.cli.commands.stream import LIVE, Printer, Reader, Timeout
 from perdure.cli.exits import Code
 from perdure.cli.target import Id, Target
 from perdure.client.polling import BACKING_OFF
-from perdure.client.session import parse
+from perdure.client.transport import parse
 from perdure.errors import WaitTimeout
 from perdure.model.clock import span
 from perdure.model.records import FINISHED, POOL_KINDS, State

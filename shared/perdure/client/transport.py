@@ -1,4 +1,4 @@
-"""A client's line to a deployment: sends requests, and turns replies into views or errors."""
+"""Sends a client's requests over a `Transport`, and turns the replies into views or errors."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Transport: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 abandoned: ContextVar[threading.Event | None] = ContextVar("perdure_abandoned", default=None)
 
 
-class Session(Protocol):
+class ClientLike(Protocol):
     """What starters and handles need of their client."""
 
     app: App | None
