@@ -1,4 +1,4 @@
-"""Does what finished workflows owe, forwards alarms, and carries deletions on."""
+"""Does what finished workflows owe, and handles alarms, schedules' ticks and deletions."""
 
 from __future__ import annotations
 

@@ -42,7 +42,7 @@ class World:
     driver: Driver
     is_idle: Callable[[], bool]  # nothing is due, now or later
     is_unfinished: Callable[[str], bool]  # costs no request, so a thousand waits can ask often
-    status: Callable[[str], object]
+    progress: Callable[[str], object]  # changes for as long as a wait should go on
 
 
 class _Wait:
@@ -164,13 +164,13 @@ def _drive(waits: list[_Wait], served: list[_Wait], world: World, is_patient: bo
         has_news = sum(wait.look() for wait in served) > 0
         return has_news or not served or served != waits or (is_patient and world.is_idle())
 
-    def statuses() -> object:
-        return [world.status(wait.watch.id) for wait in served]
+    def progress() -> object:
+        return [world.progress(wait.watch.id) for wait in served]
 
     deadline = min((each.deadline for each in served if each.deadline is not None), default=None)
     timeout = None if deadline is None else max(0, deadline - world.clock.now())
     was_idle = world.is_idle()
-    if not world.driver.wait(should_stop, timeout, statuses):
+    if not world.driver.wait(should_stop, timeout, progress):
         for wait in served:
             if wait.deadline == deadline:
                 wait.end(False)

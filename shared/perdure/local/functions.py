@@ -12,6 +12,7 @@ import random
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from perdure.engine.worker.failing import ProcessDied
@@ -149,8 +150,9 @@ class Functions:
             )
         return json.loads(text)
 
-    def scheduled_event(self) -> dict[str, Any]:
-        return {
+    def sweep(self) -> None:
+        """Run the sweeper, as its schedule would. If it fails, only the log says so."""
+        event = {
             "version": "0",
             "id": self._next_id(),
             "detail-type": "Scheduled Event",
@@ -161,6 +163,8 @@ class Functions:
             "resources": [],
             "detail": {},
         }
+        with suppress(InvocationFailed):
+            self.invoke("sweep", event)
 
     def _next_id(self) -> str:
         return f"00000000-0000-4000-8000-{next(self._requests):012d}"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from perdure.local.dispatcher import Dispatcher
-from perdure.local.functions import Functions, InvocationFailed
+from perdure.local.functions import Functions
 from perdure.model import topology
 
 # Seconds between looks at the queues, unless an invocation ends sooner.
@@ -55,8 +55,7 @@ class Pump:
                     return
                 if time.monotonic() >= self._sweep_at:
                     self._sweep_at = time.monotonic() + topology.SWEEP_SECONDS
-                    with suppress(InvocationFailed):
-                        self._functions.invoke("sweep", self._functions.scheduled_event())
+                    self._functions.sweep()
                 self._dispatcher.start_due()
             with self._dispatcher.changed:
                 self._dispatcher.changed.wait(_POLL)

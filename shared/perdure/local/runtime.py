@@ -234,9 +234,9 @@ class LocalRuntime:
     def _wait(
         self, finished: Callable[[], bool], timeout: Millis | None, _: Pace | None = None
     ) -> bool:
-        def status() -> object:
+        def progress() -> object:
             # Only the request that `finished` makes says which workflow is awaited.
             finished()
             return self._progress(self._asked.request.get("id"))
 
-        return self._parts.driver.wait(finished, timeout, status)
+        return self._parts.driver.wait(finished, timeout, progress)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 
 import time_machine
 
 from perdure.local.dispatcher import Dispatcher
-from perdure.local.functions import Functions, InvocationFailed
+from perdure.local.functions import Functions
 from perdure.local.sweeps import PERIOD, SweepSchedule
 from perdure.model.clock import SECOND, Clock, Millis
 
@@ -66,8 +66,7 @@ class Driver:
         self.sweep_owed = False
         with self._dispatcher.changed:
             self._sweeps.note_sweep(self._clock.now(), self._functions.app.schedules)
-        with suppress(InvocationFailed):
-            self._functions.invoke("sweep", self._functions.scheduled_event())
+        self._functions.sweep()
 
     def advance(self, duration: Millis) -> None:
         target = self._clock.now() + duration
