@@ -11,6 +11,7 @@ from botocore.exceptions import ConnectionClosedError, EndpointConnectionError
 
 from perdure import Client, PerdureError
 from perdure.errors import Unavailable
+from perdure.operations.registry import OPERATIONS
 
 STACK = """<DescribeStacksResponse><DescribeStacksResult><Stacks><member><Outputs><member>
 <Description>perdure:invoke:Perdure</Description><OutputValue>invoke</OutputValue>
@@ -20,6 +21,13 @@ BROKEN = (500, {"x-amzn-ErrorType": "ServiceException"}, "{}")
 REFUSED = EndpointConnectionError(endpoint_url="lambda")
 RESET = ConnectionClosedError(endpoint_url="lambda")
 DONE = (200, {}, '{"result": []}')
+
+# Every other operation must be one that the client repeats.
+WRITING = (
+    {"start", "start_many", "begin", "send_event", "send_or_start", "create_event", "configure"}
+    | {"cancel", "resume", "restart", "fork", "cleanup", "resume_all", "cancel_all", "cleanup_all"}
+    | {"pause_schedule", "resume_schedule", "trigger_schedule"}
+)
 
 
 class Body(io.BytesIO):
@@ -66,6 +74,18 @@ def test_what_may_have_run_is_sent_again_only_if_it_reads(connect):
     for cause in ("closed", "ServiceException"):
         with pytest.raises(Unavailable, match=cause):
             client.cancel("order-81")
+
+
+def test_every_operation_that_only_reads_is_sent_again_and_no_other(connect):
+    answers, refused = [], set()
+    client, _ = connect(answers)
+    for op in OPERATIONS:
+        answers[:] = [BROKEN, DONE]
+        try:
+            client.call(op)
+        except Unavailable:
+            refused.add(op)
+    assert refused == WRITING
 
 
 def test_a_function_that_lambda_ended_is_unavailable_and_one_that_raised_is_not(connect):

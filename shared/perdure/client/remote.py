@@ -41,8 +41,9 @@ _LAMBDA_CONFIG = Config(
 _PATIENCE_SECONDS = 30
 _LONGEST_PAUSE_SECONDS = 2
 _READ_ONLY = frozenset(
-    {"status", "result", "history", "export", "pools", "functions", "stream"}
+    {"status", "status_many", "result", "history", "export", "stream", "waits"}
     | {"list_workflows", "list_steps", "list_completion_failures"}
+    | {"pools", "schedules", "functions", "parameters"}
 )
 _DIED = ("Sandbox.Timedout", "Runtime.ExitError", "Runtime.OutOfMemory")
 _FAILURES = (BotoCoreError, ClientError, ResponseParserError)
