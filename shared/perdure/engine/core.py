@@ -14,14 +14,15 @@ from perdure.engine.pools import Pools
 from perdure.errors import InvalidValue, Unavailable, WorkflowNotFound
 from perdure.model import due_times
 from perdure.model.clock import MINUTE, SECOND, Millis
+from perdure.model.keys import INPUT_NUMBER
 from perdure.model.messages import Delayed, Message
 from perdure.model.policies import DEFAULT_POOL
-from perdure.model.records import Workflow
+from perdure.model.records import RunInput, Workflow
 from perdure.model.telemetry import Telemetry
 from perdure.model.writes import Update, Write
 from perdure.sdk.app import App
 from perdure.sdk.outline import Outline
-from perdure.store.calling import Conflict, PayloadMissing, WriteConflict
+from perdure.store.calling import Conflict, PayloadMissing, StaleRead, WriteConflict
 from perdure.store.patience import BRIEF, patience
 from perdure.store.root import Store
 
@@ -115,6 +116,12 @@ class Engine:
         if birth not in (None, workflow.birth):
             raise WorkflowNotFound(f"The run that matched is gone, and another has the id {id!r}.")
         return workflow
+
+    def run_input(self, workflow: Workflow) -> RunInput:
+        """The input of the row's run. If it has gone, so has that run: read the row again."""
+        if (run_input := self.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
+            raise StaleRead(f"The journal of {workflow.id} has no input row.")
+        return run_input
 
     def change(self, update: Update, *extra: Write, stale_after: Millis | None = None) -> None:
         """Update a workflow's row along with other writes, or raise `WriteConflict`.

@@ -51,8 +51,7 @@ def status(engine: Engine, id: Name) -> Status:
 
     def read(describer: Describer) -> Status:
         workflow = engine.workflow(id)
-        if (run_input := engine.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
-            raise StaleRead(f"The journal of {id} has no input row.")
+        run_input = engine.run_input(workflow)
         steps: Iterable[Step] = ()
         if workflow.finished_at is None:
             numbers = (workflow.oldest_open, workflow.steps - 1)

@@ -16,7 +16,6 @@ from perdure.model.keys import INPUT_NUMBER
 from perdure.model.records import RunInput, State, Workflow
 from perdure.model.tags import Tags, has_tags
 from perdure.operations.parameter_types import Order
-from perdure.store.calling import StaleRead
 from perdure.store.database import batches
 from perdure.store.indexes import Listed
 from perdure.store.shards import HOOK_TROUBLE
@@ -115,9 +114,7 @@ def _read_again(engine: Engine, stale: Workflow) -> list[tuple[Workflow, RunInpu
         row = engine.db.get(Workflow, stale.id)
         if row is None or not row.visible or row.birth != stale.birth:
             return []
-        if (run_input := engine.db.get(RunInput, row.run, INPUT_NUMBER)) is None:
-            raise StaleRead(f"The journal of {row.id} has no input row.")
-        return [(row, run_input)]
+        return [(row, engine.run_input(row))]
 
     return engine.retry_on_conflict(f"read workflow {stale.id}", attempt)
 

@@ -14,13 +14,12 @@ from perdure.engine.core import Effects, Engine
 from perdure.engine.lifecycle import finish, tree
 from perdure.errors import Unavailable, WorkflowNotRunning
 from perdure.model import workflow_states
-from perdure.model.keys import INPUT_NUMBER
 from perdure.model.messages import Wake
-from perdure.model.records import FINISHED, RunInput, State, Step, StepState, Workflow
+from perdure.model.records import FINISHED, State, Step, StepState, Workflow
 from perdure.model.workflow_states import generation_fence
 from perdure.model.writes import Check, Write
 from perdure.replay.endings import Canceled
-from perdure.store.calling import Conflict, StaleRead, WriteConflict
+from perdure.store.calling import Conflict, WriteConflict
 
 
 def cancel(engine: Engine, id: str, graceful: bool, birth: str | None = None) -> None:
@@ -46,8 +45,7 @@ def stop(engine: Engine, workflow: Workflow, graceful: bool, *fences: Write) -> 
             engine.db.write(workflow_states.request_cancel(workflow, engine.clock.now()), *fences)
             engine.send([Wake(workflow.id)])
         return workflow
-    if (run_input := engine.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
-        raise StaleRead(f"The journal of {workflow.id} has no input row.")
+    run_input = engine.run_input(workflow)
     effects = Effects()
     ended = finish.finish(engine, workflow, run_input, Canceled(graceful), effects)
     update = workflow_states.commit_cancel(workflow, ended, graceful)

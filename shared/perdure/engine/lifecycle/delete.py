@@ -16,7 +16,7 @@ from functools import partial
 
 from perdure.engine.core import Effects, Engine
 from perdure.engine.lifecycle import held_hook, publishing, tree
-from perdure.errors import WorkflowStillRunning
+from perdure.errors import WorkflowConflict, WorkflowStillRunning
 from perdure.model import succession, tags, workflow_states
 from perdure.model.clock import MINUTE, Millis
 from perdure.model.keys import LAST_NUMBER, ONLY_SLOT, RETIRED_SCOPE
@@ -92,6 +92,16 @@ def purge(engine: Engine, marked: Workflow) -> bool:
             todo.popleft()
     engine.send(Purge(workflow.id) for workflow in todo)
     return not todo
+
+
+def owner_of_id(engine: Engine, id: str) -> Workflow | None:
+    """The workflow that has this id, or None if it is free. A deletion under way is finished."""
+    workflow = engine.db.get(Workflow, id)
+    if workflow is None or workflow.state != DELETING:
+        return workflow
+    if not purge(engine, workflow):
+        raise WorkflowConflict(f"Workflow {id!r} is still being deleted. Try again shortly.")
+    return None
 
 
 def retire(workflow: Workflow, now: Millis) -> RetiredRun:

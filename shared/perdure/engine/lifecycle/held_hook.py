@@ -13,11 +13,10 @@ from perdure.engine.core import Engine
 from perdure.errors import ErrorInfo, StepLost
 from perdure.model import due_times, workflow_states
 from perdure.model.clock import MINUTE, SECOND, Millis
-from perdure.model.keys import HOOK_PREFIX, INPUT_NUMBER, LAST_NUMBER
+from perdure.model.keys import HOOK_PREFIX, LAST_NUMBER
 from perdure.model.messages import Wake
-from perdure.model.records import POOL_KINDS, RunInput, State, Step, StepState, Workflow
+from perdure.model.records import POOL_KINDS, State, Step, StepState, Workflow
 from perdure.model.writes import Update
-from perdure.store.calling import StaleRead
 from perdure.values import failures
 from perdure.values.tagged import dumps, loads, tag
 
@@ -72,8 +71,7 @@ def take_turn(engine: Engine, hook: Workflow, now: Millis) -> None:
 
 def release(engine: Engine, hook: Workflow) -> None:
     """Let the hook run. If the run was a lone step, the hook is told how that step stands."""
-    if (run_input := engine.db.get(RunInput, hook.run, INPUT_NUMBER)) is None:
-        raise StaleRead(f"The journal of {hook.id} has no input row.")
+    run_input = engine.run_input(hook)
     fields, writes = loads(engine.payloads.load(run_input.args)), []
     step = engine.db.get(Step, _canceled_run(hook)[0], 0)
     is_pool_step = step is not None and step.kind in POOL_KINDS

@@ -18,16 +18,15 @@ from perdure.engine.lifecycle.create import NewWorkflow
 from perdure.engine.lifecycle.events import EventBatch, Sending
 from perdure.errors import Unavailable, WorkflowConflict
 from perdure.model import succession, tags, workflow_states
-from perdure.model.keys import EVENT_PREFIX, INPUT_NUMBER, all_with
+from perdure.model.keys import EVENT_PREFIX, all_with
 from perdure.model.messages import OutboxTask
 from perdure.model.options import Options
-from perdure.model.records import DELETING, RunInput, State, Workflow
+from perdure.model.records import RunInput, State, Workflow
 from perdure.model.side_records import BufferedEvent
 from perdure.model.workflow_states import turn_fence
 from perdure.model.writes import Create, Delete, Put, Update
 from perdure.sdk import wire
 from perdure.store import sizes
-from perdure.store.calling import StaleRead
 
 # What `follow` may add to a commit: the new input, the old journal's retirement, and both's tags.
 FOLLOW_ITEMS = 2 + 2 * tags.MAX_TAGS
@@ -60,7 +59,7 @@ def send_or_start(
             effects.reports.append(partial(new.report, engine))
         else:
             effects.add([workflow_states.commit_replacement(current, new.workflow)])
-            _hand_over(engine, current, _input_of(engine, current), new, effects)
+            _hand_over(engine, current, engine.run_input(current), new, effects)
         events.write(engine, batch, event, sending, *effects.writes)
         engine.follow_up(effects)
 
@@ -106,12 +105,7 @@ def drop_leftovers(engine: Engine, workflow: Workflow) -> Workflow:
 
 def _current(engine: Engine, id: str, name: str) -> Workflow | None:
     """The run that has the id, if any. Once finished, it owes nothing that its row must say."""
-    workflow = engine.db.get(Workflow, id)
-    if workflow is None:
-        return None
-    if workflow.state == DELETING:
-        if not delete.purge(engine, workflow):
-            raise WorkflowConflict(f"Workflow {id!r} is still being deleted. Try again shortly.")
+    if (workflow := delete.owner_of_id(engine, id)) is None:
         return None
     if workflow.name != name or not workflow.visible:
         raise WorkflowConflict(
@@ -125,12 +119,6 @@ def _current(engine: Engine, id: str, name: str) -> Workflow | None:
         )
     publishing.leave_to_outbox(engine, workflow)
     return workflow
-
-
-def _input_of(engine: Engine, workflow: Workflow) -> RunInput:
-    if (run_input := engine.db.get(RunInput, workflow.run, INPUT_NUMBER)) is None:
-        raise StaleRead(f"The journal of {workflow.id} has no input row.")
-    return run_input
 
 
 def _in_place_of(engine: Engine, ended: Workflow, new: NewWorkflow) -> NewWorkflow:

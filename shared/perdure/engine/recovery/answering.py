@@ -10,15 +10,13 @@ from typing import NamedTuple
 
 from perdure.engine import snapshot
 from perdure.engine.core import Engine
-from perdure.engine.lifecycle.events import EventBatch, Sending
+from perdure.engine.lifecycle.events import EventBatch, Sending, has_used_key
 from perdure.engine.turn import deliver
 from perdure.engine.turn.changes import Changes
 from perdure.engine.turn.inbox import address_of, identity_of
 from perdure.engine.turn.run_state import RunState
 from perdure.errors import EventClosed, EventNotFound, InvalidValue, WorkflowNotRunning
-from perdure.model.keys import DEDUP_PREFIX
 from perdure.model.records import ACTIVE, Step, StepKind, Workflow
-from perdure.model.side_records import DedupKey
 from perdure.model.workflow_states import turn_fence
 from perdure.model.writes import Update
 from perdure.replay.endings import Blocked
@@ -43,7 +41,7 @@ def answer(engine: Engine, sending: Sending, wait_id: str) -> None:
 
     def attempt() -> None:
         workflow = engine.workflow(id)
-        if engine.db.get(DedupKey, workflow.inbox, DEDUP_PREFIX + key) is not None:
+        if has_used_key(engine, workflow, key):
             return
         step = _checked(_replay(engine, workflow), wait_id, sending)
         batch = EventBatch(engine)

@@ -19,7 +19,7 @@ from perdure.errors import Unavailable, WorkflowConflict, WorkflowFailed, Workfl
 from perdure.model import workflow_states
 from perdure.model.messages import Wake
 from perdure.model.options import Options
-from perdure.model.records import DELETING, FINISHED, State, Workflow
+from perdure.model.records import FINISHED, State, Workflow
 from perdure.replay.endings import Blocked, Ending, Failed
 from perdure.store.calling import Conflict, WriteConflict
 from perdure.values import failures
@@ -52,12 +52,7 @@ def start(
 
 def is_started(engine: Engine, id: str, name: str, args: bytes) -> bool:
     """Whether this very run exists. If not, the id is free."""
-    existing = engine.db.get(Workflow, id)
-    if existing is None:
-        return False
-    if existing.state == DELETING:
-        if not delete.purge(engine, existing):
-            raise WorkflowConflict(f"Workflow {id!r} is still being deleted. Try again shortly.")
+    if (existing := delete.owner_of_id(engine, id)) is None:
         return False
     if existing.origin != create.origin_of(name, args):
         other = "other arguments" if existing.name == name else f"the workflow {existing.name}"
