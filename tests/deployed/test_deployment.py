@@ -159,6 +159,19 @@ def test_configure_opens_a_pool_that_was_deployed_paused():
     assert changed["ScalingConfig"] == {"MaximumConcurrency": 3}
 
 
+def test_a_worker_runs_several_steps_at_once_and_times_out_one_that_blocks():
+    client = Client.connect("Shops")
+    stuck = client.start("hang")
+    company = client.start("compare", 40).result(PATIENCE)
+    assert len(company) == 40
+    assert 2 <= max(company) <= 10
+    with pytest.raises(WorkflowFailed, match="hang timed out after 1 s"):
+        stuck.result(PATIENCE)
+    group = physical("Shops", "Logs::LogGroup", "step")
+    lines = boto3.client("logs").filter_log_events(logGroupName=group)["events"]
+    assert [line for line in lines if '"pool":"couriers","reason"' in line["message"]] == []
+
+
 def test_the_schedule_runs_the_sweeper():
     logs = boto3.client("logs")
     group = physical("Shops", "Logs::LogGroup", "sweep")
