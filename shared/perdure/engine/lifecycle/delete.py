@@ -71,9 +71,14 @@ def delete_if_due(engine: Engine, workflow: Workflow) -> None:
     if workflow.due_at is not None and workflow.due_at <= engine.clock.now():
         if held_hook.find(engine, workflow) is not None:
             return  # the hook has yet to read the journal, and the row stays due
-        if workflow.state != DELETING:
-            _mark_deleting(engine, workflow, expired=True)
-        engine.send([Purge(workflow.id)])
+        expire(engine, workflow)
+
+
+def expire(engine: Engine, workflow: Workflow) -> None:
+    """Start its deletion now, or take that up again. A message does the rest."""
+    if workflow.state != DELETING:
+        _mark_deleting(engine, workflow, expired=True)
+    engine.send([Purge(workflow.id)])
 
 
 def delete_child(engine: Engine, step: Step, *fences: Write) -> None:

@@ -57,7 +57,7 @@ def copy_journal(engine: Engine, journal: Snapshot, key: ForkKey | None = None) 
     if not engine.db.attempt(*writes):
         stored = engine.db.get(Workflow, draft.id)
         if stored is not None and stored.state == DRAFT:  # it need not wait for its expiry
-            delete.delete_if_due(engine, stored._replace(due_at=engine.clock.now()))
+            delete.expire(engine, stored)
         if stored is None or not stored.visible:
             raise LostRace("The fork's draft is gone, or its key has been used.")
     new.report(engine)
