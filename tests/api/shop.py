@@ -45,3 +45,6 @@ async def collect(ctx: Context) -> list[Any]:
 @app.workflow
 async def broken(ctx: Context, message: str) -> None:
     raise KeyError(message)
+
+
+app.schedule(order, "@yearly", args=[1])
