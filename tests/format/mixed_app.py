@@ -97,7 +97,7 @@ async def delegate(ctx) -> str:
 
 
 @contextmanager
-def deployment(saved):
+def deployment(saved, app=app):
     """Yields a runtime on this state, and a function that gives the state again."""
     start = datetime(2026, 1, 1, tzinfo=UTC)
     if saved is not None:

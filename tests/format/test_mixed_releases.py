@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.format import mixed_app
+from perdure.model.clock import HOUR
+from tests.format import frozen_app_2, mixed_app, write_dump_2
 from tests.format.mixed_app import WORKFLOWS, deployment, say_go, start_all
 
 RELEASE = "2d3bbf6"
@@ -41,10 +42,10 @@ def release(tmp_path_factory):
         yield act
 
 
-def of_format_2(saved):
+def of_format_2(saved, but=""):
     tables = json.loads(saved)["rows"].values()
     rows = (row for table in tables for row in table if row.get("format") == {"N": "2"})
-    return sorted(json.dumps(row, sort_keys=True) for row in rows)
+    return sorted(json.dumps({**row, but: None}, sort_keys=True) for row in rows)
 
 
 @pytest.mark.parametrize("updated_first", ["replay", "step"])
@@ -134,3 +135,20 @@ def test_tags_timeouts_and_detached_runs_outlast_a_rollback(release):
         tagged = client.list_workflows(tags={"team": "a"})
         assert {each.id for each in tagged} == {"delegate", other}
         assert client.status("limited").error.type == "WorkflowTimeout"
+
+
+def test_the_release_leaves_the_dump_of_format_2_whole_though_all_of_it_is_overdue(release):
+    dump = json.loads(write_dump_2.DUMP.read_text())
+    overdue = json.dumps({**dump, "saved_at": dump["saved_at"] + 2 * 24 * HOUR})
+
+    served, ran = release("idle", overdue)
+
+    # A pool's limiter is shared, so the release lets waiting steps in. It does not claim them.
+    assert (of_format_2(served, "sent_at"), ran) == (of_format_2(overdue, "sent_at"), [])
+    assert json.loads(served)["payloads"] == dump["payloads"]
+    with deployment(served, frozen_app_2.app) as (runtime, _):
+        runtime.advance(4 * 60 * 60)
+        steps = runtime.client.list_steps("costly")
+        assert [(step.result, step.attempts) for step in steps][-2:] == [("b", 1), ("c", 1)]
+        latest = [each.last_run_id for each in runtime.client.schedules()]
+        assert latest == ["nightly-20270103T0002Z", None]

@@ -91,14 +91,14 @@ def main(arguments):
         sys.exit(f"{DUMP.name} is frozen. If no release has its format yet, pass --overwrite.")
     with LocalRuntime(app, cold=True, start=datetime(2026, 1, 1, tzinfo=UTC), seed=1) as runtime:
         world.runtime, world.trouble = runtime, True
-        with _relative_stacks():
+        with relative_stacks():
             build(runtime)
         saved = state.capture(runtime.account, runtime.triggers, instant(runtime.now(), "now"))
-    DUMP.write_text(_a_row_a_line(saved.model_dump()) + "\n")
+    DUMP.write_text(a_row_a_line(saved.model_dump()) + "\n")
     RAN.write_text(json.dumps({"ran": world.ran, "first_keys": world.first_keys}, indent=1) + "\n")
 
 
-def _relative_stacks():
+def relative_stacks():
     """Stored stacks would otherwise name the folder of whoever wrote the dump."""
     original, root = traceback.StackSummary.format_frame_summary, f"{DUMP.parents[2]}/"
 
@@ -108,11 +108,11 @@ def _relative_stacks():
     return mock.patch.object(traceback.StackSummary, "format_frame_summary", shortened)
 
 
-def _a_row_a_line(value):
+def a_row_a_line(value):
     if isinstance(value, list) and value:
         return "[\n" + ",\n".join(json.dumps(row, sort_keys=True) for row in value) + "\n]"
     if isinstance(value, dict) and value:
-        members = (f"{json.dumps(name)}: {_a_row_a_line(part)}" for name, part in value.items())
+        members = (f"{json.dumps(name)}: {a_row_a_line(part)}" for name, part in value.items())
         return "{\n" + ",\n".join(members) + "\n}"
     return json.dumps(value)
 
