@@ -16,6 +16,8 @@ from tests.format.mixed_app import WORKFLOWS, deployment, say_go, start_all
 RELEASE = "2d3bbf6"
 ROOT = Path(__file__).parents[2]
 
+pytestmark = pytest.mark.skipif(not os.environ.get("TEST_RELEASES"), reason="make test-releases")
+
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
