@@ -37,6 +37,7 @@ RUNS = {
     "succeeded": ("running", "cy: last"),
     "stalled": ("failed", "cy: second"),
     "continued": ("running", "now"),
+    "answered": ("running", "this wait"),
     "canceled": ("canceled", "now"),
     "unpublished": ("completed", "quietly"),
     TICK: ("completed", "tick"),
@@ -113,7 +114,8 @@ def test_every_stored_workflow_runs_to_its_end_and_no_step_runs_again(runtime, w
     assert ran - Counter(ran.keys()) == {"succeeded charge ann": 1}  # in each of two runs
     assert {f"succeeded note {each}" for each in ("first", "slow", "last")} <= ran.keys()
     assert {"stalled note first", "limited note cleanup"} <= ran.keys()
-    assert [label for label in ran if "announced" in label] == ["announced order completed"]
+    announced = sorted(label for label in ran if label.startswith("announced"))
+    assert announced == ["announced cut off canceled", "announced order completed"]
     ticks = [label.split()[0] for label in ran if label.endswith(("tick", "never"))]
     assert ticks == [TICK, "nightly-20270102T0002Z"]
     published = {each["Detail"]["workflow_id"] for each in runtime.published}

@@ -82,6 +82,8 @@ def build(runtime):
 
     # From here on, what is sent to a queue that is held stays there.
     start("dictating", "dictate")
+    start("cut off", "dictate", on_complete="announce")
+    start("answered", "listener")
     runtime.run_until_idle()
     hold("completion")
     start("continued", "endless", 0)
@@ -91,6 +93,8 @@ def build(runtime):
     start("unpublished", "note", "quietly")
     runtime.run_until_idle()
     client.resume("rewinding")
+    client.cancel("cut off")  # its on_complete waits for the attempt that seems to be running
+    client.send_event("answered", "go", "this wait", wait=client.waits("answered")[0].id)
     start("canceled", "listener")
     client.cancel("canceled")
     die_at("PutObject", has_happened=True)
