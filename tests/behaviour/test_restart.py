@@ -145,6 +145,29 @@ def test_a_fork_outlives_its_original_and_shares_only_the_past(app, runtime, cli
     assert {label for label in ran if ran[label] > 1} == {"last"}
 
 
+@pytest.mark.parametrize("padding", ["", "long " * 100], ids=["short", "long"])
+def test_an_unfinished_step_runs_in_a_fork_with_the_forks_own_ids(
+    app, runtime, client, do, ran, padding
+):
+    @app.workflow
+    async def story(ctx):
+        link = await ctx.create_event("approval")
+        mail = ctx.options(run_after=60).run(do, f"{padding}{ctx.workflow_id} {link}")
+        await asyncio.gather(mail, ctx.run(do, "last"))
+        return await ctx.wait_for_event(event_id=link)
+
+    original = client.start(story)
+    runtime.run_until_idle()
+    client.cancel(original.id)
+    forked = client.fork(original.id)
+    runtime.advance(60)
+
+    (mailed,) = (label.split() for label in ran if label != "last")
+    assert mailed[-2] == forked.id
+    client.send_event(event_id=mailed[-1], value="yes")
+    assert forked.result() == "yes"
+
+
 def test_cancel_all_and_cleanup_all_take_only_what_matches(app, runtime, client, do):
     @app.workflow
     async def waiter(ctx):

@@ -159,6 +159,9 @@ class RunInput(NamedTuple):
     number: int = INPUT_NUMBER
 
 
+COPIED = -1  # the generation of the steps that a fork has from its original
+
+
 class Step(NamedTuple):
     """Steps table. Created by a turn, run by a worker, deleted by a rewind or with its workflow."""
 

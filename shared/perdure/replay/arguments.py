@@ -29,6 +29,10 @@ def fingerprint_of(step: Step) -> bytes:
     return step.digest or keys.exact(step.args[1:])
 
 
+def has_exact_args(step: Step, call: Call) -> bool:
+    return fingerprint_of(step) == keys.exact(call.args)
+
+
 def imprint_of(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     """Of the arguments that a replay compares. It takes far less time than encoding them."""
     try:

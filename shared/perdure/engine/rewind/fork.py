@@ -8,7 +8,7 @@ from perdure.engine.snapshot import Snapshot
 from perdure.model import references, step_states, workflow_states
 from perdure.model.keys import page_number
 from perdure.model.order_log import PAGE_ENTRIES, LogPage, pack_entries
-from perdure.model.records import DRAFT, Payload, State, Step, StepKind, Workflow
+from perdure.model.records import COPIED, DRAFT, Payload, State, Step, StepKind, Workflow
 from perdure.model.side_records import ForkKey
 from perdure.model.tags import tags_of
 from perdure.model.writes import Check, Create, Put, Write
@@ -83,8 +83,8 @@ def _copy_step(
         args=_copy_args(engine, source.args, fork),
         result=result,
         error=error,
-        born=-1,
-        generation=-1,
+        born=COPIED,
+        generation=COPIED,
         child_id=None,
         event_id=step.event_id and step.event_id.replace(original.inbox, fork.inbox),
         event_number=None,
