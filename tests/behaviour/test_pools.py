@@ -1,3 +1,4 @@
+import contextlib
 import threading
 from collections import Counter
 from datetime import timedelta
@@ -193,3 +194,21 @@ def test_a_reset_hands_the_limit_back_to_the_code(app, runtime, client, do):
 
     runtime.deploy(App([Pool("default", 3)]))
     assert [pool.max_parallelism for pool in client.pools()] == [3]
+
+
+def test_a_pause_whose_write_lands_again_late_does_not_undo_a_newer_limit(runtime, client):
+    writes = []
+
+    def remember(call, proceed):
+        if call.operation == "UpdateItem" and not writes:
+            writes.append(proceed)
+        return proceed()
+
+    runtime.account.interceptors.append(remember)
+    client.configure("default", max_parallelism=0)
+    client.configure("default", max_parallelism=4)
+
+    with contextlib.suppress(ClientError):
+        writes[0]()
+
+    assert [pool.max_parallelism for pool in client.pools() if pool.name == "default"] == [4]

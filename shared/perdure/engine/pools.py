@@ -77,7 +77,11 @@ class Pools:
     def configure(self, pool: str, changes: dict[str, Any]) -> None:
         if changes.get("was_reset"):
             changes = {**changes, "paused_until": 0}
-        self._update(pool, changes)
+        while True:  # fenced, or a write that timed out could land late, and undo a newer one
+            self.refresh()
+            revision = self.settings(pool).revision
+            if self._update(pool, {**changes, "revision": revision + 1}, revision=revision):
+                break
         Pools._last_change = next(Pools._changes)
 
     def pause(self, pool: str, until: Millis) -> None:

@@ -137,6 +137,7 @@ class PoolSettings(NamedTuple):
     marker_sent_at: Millis = 0  # when the latest `QueueProbe` was sent
     drained_to: Millis = 0  # all that was queued before this has come out
     paused_until: Millis = 0  # set by a step's `RetryAfter`
+    revision: int = 0  # raised by each `configure`
 
 
 class Limiter(NamedTuple):
