@@ -124,3 +124,9 @@ def test_a_turn_that_needs_another_commit_keeps_an_overdue_time():
         return states.stay_due(RUNNING._replace(due_at=was), NOW, None).due_at
 
     assert [due_at(was) for was in (None, -5, 100, NOW + 1)] == [NOW, NOW, 100, NOW]
+
+
+def test_a_turn_that_has_not_seen_the_first_adopted_child_cannot_commit():
+    first = states.adopt_child(RUNNING, 0).after
+    second = states.adopt_child(first, 0).after
+    assert states.turn_fence(RUNNING) != states.turn_fence(first) == states.turn_fence(second)

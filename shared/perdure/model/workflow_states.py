@@ -189,7 +189,8 @@ def stay_due(workflow: Workflow, now: Millis, check_at: Millis | None) -> Workfl
 @transition({Phase.RUNNING})
 def adopt_child(workflow: Workflow, answers: int) -> Update:
     """After a rewind, a step awaits its child again. `answers` is 1 if it has the outcome now."""
-    return Update(workflow, {"has_children": True}, {"answers": answers}, turn_fence(workflow))
+    counts = {"answers": answers, "turn": int(not workflow.has_children)}  # no rival may miss it
+    return Update(workflow, {"has_children": True}, counts, turn_fence(workflow))
 
 
 @transition(IN_TURNS, to={Phase.BLOCKED})
