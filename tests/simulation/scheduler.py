@@ -1,7 +1,9 @@
 """Virtual time, and the processes that take turns in it. The same seed gives the same turns."""
 
+import asyncio
 import heapq
 import itertools
+import sys
 from collections import Counter
 
 from greenlet import getcurrent, greenlet
@@ -53,7 +55,7 @@ class Scheduler:
         if self.violation is not None:
             raise ProcessDied
         self.at(self.now + duration, getcurrent().switch)
-        self._main.switch()
+        self._give_way()
 
     def await_calls(self, count, patience):
         """Pause until others have made this many calls to AWS, which lands amid their work."""
@@ -65,7 +67,7 @@ class Scheduler:
         self._lingering[wake] = getcurrent()
         self._watchers.setdefault(self.calls + count, []).append(wake)
         self.at(self.now + patience, wake)
-        self._main.switch()
+        self._give_way()
 
     def await_signal(self, waiters, patience):
         """Pause until `signal` is given this list."""
@@ -79,7 +81,18 @@ class Scheduler:
 
         waiters.append(wake)
         self.at(self.now + patience, wake)
-        self._main.switch()
+        self._give_way()
+
+    def _give_way(self):
+        """Workflow code may pause at a read from S3. Its event loop must not be another's too."""
+        loop, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(None)
+        sys.set_asyncgen_hooks(None, None)
+        try:
+            self._main.switch()
+        finally:
+            asyncio._set_running_loop(loop)
+            sys.set_asyncgen_hooks(*hooks)
 
     def signal(self, waiters):
         while waiters:

@@ -1,6 +1,7 @@
 """Races that the simulator has found. Seeds shift with every change to the engine, so each of
 these tells its story again with one fault at each call in turn."""
 
+import asyncio
 import random
 
 import pytest
@@ -57,3 +58,18 @@ def test_cancel_all_leaves_a_child_alone_whose_parent_is_not_yet_visible(account
 
     for seed in range(40):
         passes(run, account, seed)
+
+
+def test_a_process_that_pauses_in_workflow_code_lends_its_loop_to_no_other():
+    scheduler, loop, seen = Scheduler(tracing=False), asyncio.AbstractEventLoop(), []
+
+    def replay():
+        asyncio._set_running_loop(loop)
+        scheduler.pause(2)
+        seen.append(asyncio._get_running_loop())
+        asyncio._set_running_loop(None)
+
+    scheduler.spawn(replay)
+    scheduler.spawn(lambda: seen.append(asyncio._get_running_loop()))
+    scheduler.run()
+    assert seen == [None, loop]
