@@ -195,7 +195,7 @@ def adopt_child(workflow: Workflow, answers: int) -> Update:
 
 @transition(IN_TURNS, to={Phase.BLOCKED})
 def block(workflow: Workflow, error: Payload, release_stamp: int) -> Workflow:
-    """It waits for another release, not for a time: see `schedule.release_stamp`."""
+    """It waits for another release, not for a time: see `due_times.release_stamp`."""
     return workflow._replace(state=State.BLOCKED, error=error, due_at=release_stamp)
 
 
