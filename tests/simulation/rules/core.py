@@ -8,7 +8,7 @@ GUARDS = (
         "A turn commits only on the run, generation and turn that it read.",
         "The turn is ignored. Guarded twice, by the fence and by a read after a refusal: both go.",
         "events",
-        0,
+        19,
         (
             ("model/workflow_states.py", ', "turn": workflow.turn}', "}"),
             ("engine/turn/commit.py", " or current.turn != before.turn", ""),
@@ -19,7 +19,7 @@ GUARDS = (
         "Whatever wakes a workflow makes it due, and a turn that missed it leaves it due.",
         "A commit no longer compares the count of wakes.",
         "events",
-        0,
+        129,
         (("model/workflow_states.py", ', "wakes": before.wakes}', "}"),),
     ),
     Guard(
@@ -40,8 +40,8 @@ GUARDS = (
         "4",
         "The workflow row's counts are trusted: a journal that reads short is read again.",
         "Calls are not counted against the rows that came back.",
-        "fan_out",
-        0,
+        "events",
+        95,
         (("engine/snapshot.py", "    ordinals = [", "    return\n    ordinals = ["),),
     ),
     Guard(
@@ -49,7 +49,7 @@ GUARDS = (
         "A parent's step takes an outcome only from the child, and the finish, that it awaits.",
         "Any finish of the child will do.",
         "nested",
-        0,
+        117,
         (("engine/turn/children.py", "if not is_awaited or (parent.run", "if (parent.run"),),
     ),
     Guard(
@@ -81,7 +81,7 @@ GUARDS = (
         "Each batch of a rewind is fenced, so one that comes late cannot touch the new run.",
         "Batches are written with no fence.",
         "chain",
-        0,
+        1023,
         (("engine/rewind/apply.py", "engine.db.write(fence, *batch)", "engine.db.write(*batch)"),),
     ),
     Guard(

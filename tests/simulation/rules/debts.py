@@ -46,7 +46,7 @@ GUARDS = (
         "A worker clears only the finish that it published, and not a later generation's.",
         "Any unpublished finish of that id is cleared.",
         "debts",
-        0,
+        24,
         (
             (
                 "model/workflow_states.py",

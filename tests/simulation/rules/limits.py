@@ -18,7 +18,7 @@ GUARDS = (
         "A chain does not go on in a paused pool.",
         "It looks only before its first step.",
         "leases",
-        40,
+        69,
         ((_LEASES, "if engine.pools.paused_for(pool):", "if False:"),),
     ),
     Guard(

@@ -18,7 +18,7 @@ GUARDS = (
         "A change of the limit takes back every slot.",
         "The worker goes on as it began. Guarded for chains and for refills: both go.",
         "slots",
-        40,
+        167,
         (
             (_SHARES, "return self._shares.of(self._pool) == self._share", "return True"),
             (_SLOTS, "if self._shares.of(self._pool) != share:", "if False:"),
