@@ -29,7 +29,11 @@ def check_ending(world, workflow, release):
         return
     if workflow.state == State.FAILED:
         error = mirror.error_type(workflow)
-        is_excused = error in _excusable(world) or _passes_on_a_question(world, journal, error)
+        is_excused = (
+            error in _excusable(world)
+            or _passes_on_a_question(world, journal, error)
+            or _kept_a_late_signal(world, journal, error)
+        )
         require(is_excused, f"{id} failed with {error}")
         require(isinstance(ending, Failed), f"{id} failed, but a cold replay gives {ending}")
         return
@@ -54,6 +58,16 @@ def _passes_on_a_question(world, journal, error):
     return error == "ResumeUnsafe" and any(
         step.kind == StepKind.WORKFLOW and step.error and mirror.error_type(step) == error
         for step in journal.steps.values()
+    )
+
+
+def _kept_a_late_signal(world, journal, error):
+    """A step's event to its own run is refused after a cancel, and a restart keeps that failure."""
+    failed = (step for step in journal.steps.values() if step.error)
+    return error == "WorkflowNotRunning" and any(
+        step.kind == StepKind.WORKFLOW or (step.name == "signal" and journal.workflow.finishes)
+        for step in failed
+        if world.mirror.error_type(step) == error
     )
 
 
