@@ -202,3 +202,15 @@ def test_a_restart_keeps_the_runs(shop, launch):
     assert "Traceback" not in "".join(second.said)
     assert "just-in-time" in (shop.parent / "runs.json").read_text()
     assert not list(shop.parent.glob(".runs*"))
+
+
+def test_a_slow_start_does_not_put_off_the_saves_after_it(shop, launch):
+    with (shop / "flows.py").open("a") as flows:
+        flows.write(
+            "import os\n"
+            "delays, fsync = iter([4]), os.fsync\n"
+            "os.fsync = lambda file: (time.sleep(next(delays, 0)), fsync(file))\n"
+        )
+    server = launch().ready()
+    server.client.options(id="soon-saved").start("approve")
+    server.until(lambda: b"soon-saved" in (shop.parent / "runs.json").read_bytes())

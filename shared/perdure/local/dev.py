@@ -153,12 +153,7 @@ class _Deployment:
             if self._code.has_changed():
                 self._reload()
             if self._is_unsaved and time.monotonic() >= self._save_at:
-                try:
-                    self.save()
-                except PerdureError as error:
-                    self._complain("save", str(error))
-                else:
-                    self._problems["save"] = None
+                self._save_periodically()
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -168,17 +163,21 @@ class _Deployment:
         self._functions.close()
 
     def save(self) -> None:
-        if self._file is None:
-            return
+        if self._file is not None:
+            self._file.save(self._account, self._triggers, self._clock.now())
+
+    def _save_periodically(self) -> None:
+        """Only these saves set the pace. The one at start-up is slow, since it makes clients."""
         began, self._is_unsaved = time.monotonic(), False
         try:
-            self._file.save(self._account, self._triggers, self._clock.now())
-        except PerdureError:
+            self.save()
+        except PerdureError as error:
             self._is_unsaved = True
-            raise
-        finally:
-            now = time.monotonic()
-            self._save_at = now + max(_SAVE_GAP, (now - began) / _SAVE_SHARE)
+            self._complain("save", str(error))
+        else:
+            self._problems["save"] = None
+        now = time.monotonic()
+        self._save_at = now + max(_SAVE_GAP, (now - began) / _SAVE_SHARE)
 
     def _reload(self) -> None:
         # Old code must take no turn on new modules: its `except` would miss their exceptions.
