@@ -109,6 +109,10 @@ class Call(Future[Any]):
     def is_patch(self) -> bool:
         return self.kind is StepKind.MARKER and (self.name or "").startswith(PATCH_PREFIX)
 
+    @property
+    def has_unstable_args(self) -> bool:
+        return self.options.unstable_args or bool(self.definition and self.definition.unstable_args)
+
     def recorded_on(self, step: Step) -> Step:
         """The row, saying that it is this call's."""
         names = ("ordinal", "position", "handling", "scope", "scope_index", "times", "salt")

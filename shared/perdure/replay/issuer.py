@@ -55,6 +55,7 @@ class Sighting(NamedTuple):
     line: Line
     item: int
     has_new_args: bool
+    has_unstable_args: bool
     handling: BaseException | None
 
 
@@ -243,8 +244,9 @@ class Issuer:
         if trail.stack is not None:
             handling = sys.exception() or trail.handling
             stack = trail.stack + own_stack(self.position)
+            line, item = line_of(call), call.options.item
             self.sightings[call.number] = Sighting(
-                stack, line_of(call), call.options.item, call.has_new_args, handling
+                stack, line, item, call.has_new_args, call.has_unstable_args, handling
             )
         self.sources.called(call)
         self._open[call.number] = self._changed[call.number] = call

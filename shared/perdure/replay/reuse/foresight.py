@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import TypeAlias
 
 from perdure.errors import PerdureError
 from perdure.model.records import Step, StepKind, StepState
@@ -24,6 +25,12 @@ from perdure.replay.reuse.rehearsal import Understudy, deliver
 # It gives up after this many calls beyond twice the number of kept steps.
 _EXTRA_CALLS = 200
 _ANY_VALUE = (b"1", b'"1"', b"true", b"[]", b"{}")
+
+Source: TypeAlias = tuple[Label, Line, str]  # and a scope
+
+
+def source_of(call: Call) -> Source:
+    return label_of(call), line_of(call), call.scope
 
 
 @dataclass
@@ -37,10 +44,13 @@ class Foresight:
     lines: Counter[tuple[Label, Line]] = field(default_factory=Counter)  # of all its calls
     new_lines: Counter[tuple[Label, Line]] = field(default_factory=Counter)  # of those with no twin
     new_calls: set[Identity] = field(default_factory=set)
+    scopes: set[str] = field(default_factory=set)  # in which it made calls
     # Of the calls that single out no step.
     arguments: defaultdict[tuple[Label, Line], list[bytes]] = field(
         default_factory=lambda: defaultdict(list)
     )
+    # The arguments of the calls that have `unstable_args`.
+    unstable: dict[Source, list[bytes]] = field(default_factory=dict)
     has_ended: bool = False
     has_made_up_values: bool = False
 
@@ -112,8 +122,11 @@ class Player:
     def _twin_for(self, call: Call) -> Step | None:
         kept, seen, twins = self._kept, self._seen, self._kept.twins(call)
         seen.lines[label_of(call), line_of(call)] += 1
+        seen.scopes.add(call.scope)
         if kept.singled_out(call) is None:
             seen.arguments[label_of(call), line_of(call)].append(call.args)
+        if call.has_unstable_args:
+            seen.unstable.setdefault(source_of(call), []).append(call.args)
         if twins and (id(twins), line_of(call)) not in self._asked:  # a loop's waits share theirs
             self._asked.add((id(twins), line_of(call)))
             from_line = (n for n, step in twins.items() if kept.may_be_from(step, call))
