@@ -11,7 +11,7 @@ from typing import Any
 
 from perdure.engine.core import Engine
 from perdure.errors import ErrorInfo, StepLost
-from perdure.model import due_times, workflow_states
+from perdure.model import due_times, step_states, workflow_states
 from perdure.model.clock import MINUTE, SECOND, Millis
 from perdure.model.keys import HOOK_PREFIX, LAST_NUMBER
 from perdure.model.messages import Wake
@@ -94,7 +94,9 @@ def _outcome(engine: Engine, step: Step) -> dict[str, Any]:
     if step.state == StepState.COMPLETED and step.result is not None:
         result = loads(engine.payloads.load(step.result), notes=True)
         return {"step_state": step.state, "result": result}
-    if step.state == StepState.FAILED and step.error is not None:
+    # A last attempt that saw the cancel leaves its step pending: see `model.stopped_attempts`.
+    is_spent = step.state == StepState.PENDING and not step_states.has_attempts_left(step)
+    if (step.state == StepState.FAILED or is_spent) and step.error is not None:
         error = failures.describe(engine.payloads.load(step.error))
     elif step.state == StepState.RUNNING:
         message = f"Attempt {step.attempts} of {step.name} has not reported. It may have happened."

@@ -1,17 +1,23 @@
-"""Tells a running step whether its result is still wanted, at a cost that suits a token loop."""
+"""Tells a running step whether its result is still wanted, at a cost that suits a token loop.
+
+An attempt that fails once it has been told so is recorded here too: see `model.stopped_attempts`.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import logging
 import threading
 import time
 
 from perdure.engine.core import Engine
 from perdure.engine.lifecycle.held_hook import was_cut_off
 from perdure.errors import Unavailable
+from perdure.model import step_states, stopped_attempts
 from perdure.model.clock import SECOND, Millis
-from perdure.model.records import ACTIVE, State, Step, Workflow
+from perdure.model.messages import Wake
+from perdure.model.records import ACTIVE, Payload, State, Step, Workflow
 from perdure.model.step_states import claim_fence
 from perdure.store.patience import BRIEF, patience
 
@@ -30,6 +36,32 @@ def is_wanted(claimed: Step, stored: Step | None, workflow: Workflow | None) -> 
     return is_current and stored.withdrawn is None and not was_cut_off(workflow)
 
 
+def record_stop(engine: Engine, claimed: Step, error: Payload) -> Step | None:
+    """The step's new row, or None if the claim was superseded."""
+    tried: Step | None = None
+
+    def attempt() -> Step | None:
+        nonlocal tried
+        stored = engine.db.get(Step, claimed.run, claimed.number)
+        if stored is None or claim_fence(stored) != claim_fence(claimed):
+            return stored if stored == tried else None  # a write may have happened, unanswered
+        workflow = engine.db.get(Workflow, claimed.workflow_id)
+        stopped = stopped_attempts.stop(stored, workflow, error, engine.clock.now())
+        # Exclusive, as is the write that reopens a step, so whichever comes second queues it.
+        update = step_states.rewrite(stored, stopped)
+        tried = stopped._replace(revision=stored.revision + 1)
+        engine.db.write(update)
+        return tried
+
+    recorded = engine.retry_on_conflict("record a stopped attempt", attempt)
+    if recorded is None:
+        ids = {"workflow_id": claimed.workflow_id, "step": claimed.number}
+        engine.telemetry.log(logging.WARNING, "stale result dropped", **ids)
+    else:
+        engine.send([Wake(claimed.workflow_id)])  # an `on_complete` may be waiting for this attempt
+    return recorded
+
+
 class CancelWatch:
     """Reads nothing unless asked. A step that keeps asking waits only for the first answer."""
 
@@ -37,12 +69,18 @@ class CancelWatch:
         self._engine = engine
         self._step = step
         self._context = contextvars.copy_context()
+        self.has_told = False  # a background read may know of a cancel that the step does not
         self._is_canceled = False
         self._asked_at: tuple[Millis, float] | None = None
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
 
     def is_canceled(self) -> bool:
+        if answer := self._answer():
+            self.has_told = True
+        return answer
+
+    def _answer(self) -> bool:
         with self._lock:
             age = self._age()
             is_reading = self._thread is not None and self._thread.is_alive()

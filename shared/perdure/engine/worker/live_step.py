@@ -53,6 +53,10 @@ class LiveStep:
             _is_canceled=self._cancel.is_canceled,
         )
 
+    @property
+    def saw_cancel(self) -> bool:
+        return self._cancel.has_told
+
     def end_output(self) -> None:
         """Store what has been streamed. Readers see anything more as another attempt's."""
         self._stream.close()
