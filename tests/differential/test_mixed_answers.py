@@ -25,7 +25,7 @@ MEMOS = {
 START = datetime(2027, 1, 31, 23, 30, tzinfo=UTC)
 SEEDS = range(*map(int, os.environ.get("MIXED_SEEDS", "0:40").split(":")))
 # Two passes, in which an item that the resume adds has a counter or a time of the next one's.
-HARD = (75, 256, 322, 387)
+HARD = (75, 256, 322, 387, 1003, 1333)
 
 
 class Batch:
