@@ -21,6 +21,7 @@ from pydantic_ai.durable_exec import (
     ToolsetCallToolId,
     ToolsetGetInstructionsId,
     ToolsetGetToolsId,
+    ToolsetValidateToolArgumentsId,
     durable_unit_scope,
 )
 from pydantic_core import PydanticSerializationError
@@ -125,7 +126,10 @@ class Backend(RegisteredOperationBackend[Options]):
         work = operation.handler(params)
         if isinstance(operation.operation_id, ModelRequestId):
             work = run_request(work)
-        return operation.result_codec.dump(await work)
+        result = await work
+        if isinstance(operation.operation_id, ToolsetValidateToolArgumentsId):
+            params.tool_args.require_unchanged()
+        return operation.result_codec.dump(result)
 
 
 class _Step(BoundDurableOperation[Any, Any, Any]):
@@ -151,12 +155,12 @@ class _Step(BoundDurableOperation[Any, Any, Any]):
         except (InvalidArguments, PydanticSerializationError) as error:
             raise UserError(
                 f"The agent {self._backend.agent_name} needs a value that cannot be stored. "
-                "Its `deps`, model settings and metadata go to each step, so declare `deps_type`, "
+                "Its `deps` and metadata go to each step, so declare `deps_type`, "
                 f"put ids in them, and keep clients at module level. {error}"
             ) from error
         result = await call
         if isinstance(operation.operation_id, ToolsetCallToolId):
-            result = tools.outcome_of(result, run)
+            return tools.outcome_of(operation, result, run)
         return operation.result_codec.load(result)
 
     def _defaults(self, params: Any) -> Options:

@@ -9,9 +9,16 @@ from __future__ import annotations
 from collections.abc import AsyncIterable, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from pydantic_ai import AgentRunResult, AgentStreamEvent, RunContext, UserError
+from pydantic_ai import (
+    AgentRunResult,
+    AgentStreamEvent,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+    UserError,
+)
 from pydantic_ai._utils import disable_threads, override_now_utc
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import (
@@ -27,9 +34,11 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.models import Model, parse_model_id
 from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.toolsets import DynamicToolset
 
 from perdure import App, DefinitionError, Retry, current_context
 from perdure.integrations.opentelemetry import join_trace
+from perdure.integrations.pydantic_ai import tool_arguments
 from perdure.integrations.pydantic_ai.approvals import EventWaiter
 from perdure.integrations.pydantic_ai.backend import (
     Backend,
@@ -111,6 +120,12 @@ class PerdureDurability(BaseDurabilityCapability[Any]):
     def _companion_capabilities(self) -> list[AbstractCapability[Any]]:
         return [_Repeatable(), *super()._companion_capabilities()]
 
+    def _build_dynamic_toolset(self, toolset: DynamicToolset[Any]) -> Any:
+        for_steps = cast(DynamicToolset[Any], tool_arguments.UnpackingToolset(toolset))
+        durable = super()._build_dynamic_toolset(for_steps)
+        durable.wrapped = toolset  # by which a run finds it
+        return durable
+
     def get_durable_operation_backend(self) -> Backend:
         return self._backend
 
@@ -128,6 +143,32 @@ class PerdureDurability(BaseDurabilityCapability[Any]):
                 "Limit its requests with a pool: PerdureDurability(app, pool=...)."
             )
         return self
+
+    # This capability is the innermost, so these two hooks are the nearest to the validator.
+
+    async def before_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: tool_arguments.Raw,
+    ) -> tool_arguments.Raw:
+        if self.in_durable_context:
+            tool_arguments.note_raw(ctx, args)
+        return args
+
+    async def after_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+    ) -> dict[str, Any]:
+        if self.in_durable_context:
+            tool_arguments.note_validated(ctx, args)
+        return args
 
     def get_default_run_id(self) -> str | None:
         return str(workflow().uuid4()) if self.in_durable_context else None

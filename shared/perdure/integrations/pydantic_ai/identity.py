@@ -1,15 +1,11 @@
-"""What tells one of an agent's calls from another, so that no call gets another's result.
+"""What tells one model request from another, so that no request gets another's answer.
 
 It is what was said, and nothing of how the agent is set up: editing the instructions, a tool's
-description or the model's settings blocks no run. Stored journals depend on these forms.
+description or the model's settings blocks no run. Stored journals depend on these forms, and on
+that of a tool call, which `tool_arguments.pack` makes.
 """
 
 from __future__ import annotations
-
-from typing import Any
-
-from pydantic_ai import ModelResponse
-from pydantic_ai.durable_exec import DynamicToolsetCallToolParams, ToolsetCallToolParams
 
 from perdure.values.signature import fingerprint_json
 from perdure.values.tagged import Json
@@ -34,17 +30,3 @@ def of_conversation(messages: list[Json]) -> Json:
         "prompt": prompts[-1][:_PREVIEW] if prompts and isinstance(prompts[-1], str) else None,
         "conversation": fingerprint_json(said).hex(),
     }
-
-
-def of_tool_call(
-    params: ToolsetCallToolParams | DynamicToolsetCallToolParams, validated: Json
-) -> Json:
-    """The arguments as the model gave them, since a default may be new, or be made afresh."""
-    run = params.ctx
-    responses = (each for each in reversed(run.messages) if isinstance(each, ModelResponse))
-    calls = (call for response in responses for call in response.tool_calls)
-    asked = next((call for call in calls if call.tool_call_id == run.tool_call_id), None)
-    found: dict[str, Any] = {"tool": params.name, "arguments": validated}
-    if asked is not None:  # another tool, or a capability, may have made the call
-        found.update(arguments=asked.args, id=asked.tool_call_id)
-    return found

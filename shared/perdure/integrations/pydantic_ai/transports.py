@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_ai import (
@@ -33,14 +34,13 @@ from pydantic_ai.durable_exec import (
     ToolsetGetToolsParams,
     WorkspaceCall,
     WorkspaceCallParams,
-    revalidate_function_call,
 )
 from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
+from pydantic_ai.toolsets.external import TOOL_SCHEMA_VALIDATOR
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 from pydantic_ai.workspaces import WorkspaceRef
-from pydantic_core import to_jsonable_python
 
-from perdure.integrations.pydantic_ai import identity
+from perdure.integrations.pydantic_ai import identity, returns, settings, tool_arguments
 from perdure.integrations.pydantic_ai.run_context import SPEC, StepRunContext
 from perdure.values.tagged import Json
 
@@ -109,9 +109,9 @@ class _Transport(ParameterTransport[P, Arguments]):
 def _split_request(
     request: ModelRequestParams | ModelRequestContext, **details: Json
 ) -> tuple[Json, list[Json], Details]:
-    messages = ModelMessagesTypeAdapter.dump_python(request.messages, mode="json")
-    # Not as `ModelSettings`, which would drop the keys that a provider adds.
-    details["settings"] = _json(request.model_settings)
+    read, details["whole"] = returns.messages_as_read(request.messages)
+    messages = ModelMessagesTypeAdapter.dump_python(read, mode="json")
+    details["settings"] = settings.dump(request.model_settings)
     parameters = _json(request.model_request_parameters, ModelRequestParameters)
     details["parameters"] = _repeatable(parameters)
     return identity.of_conversation(messages), messages, details
@@ -119,9 +119,11 @@ def _split_request(
 
 def _join_request(given: Arguments) -> dict[str, Any]:
     parameters = JSON_CODEC.load(ModelRequestParameters, given.details["parameters"])
+    messages = ModelMessagesTypeAdapter.validate_python(given.messages)
+    returns.restore_whole(messages, given.details["whole"])
     return {
-        "messages": ModelMessagesTypeAdapter.validate_python(given.messages),
-        "model_settings": given.details["settings"],
+        "messages": messages,
+        "model_settings": settings.load(given.details["settings"]),
         "model_request_parameters": parameters,
     }
 
@@ -175,14 +177,20 @@ class _ToolCall(_Transport[ToolsetCallToolParams]):
 
     def split(self, params: ToolsetCallToolParams) -> tuple[Json, list[Json], Details]:
         assert params.tool is not None
-        details = {
-            "arguments": to_jsonable_python(params.tool_args, by_alias=True),
-            "definition": _repeatable(_json(params.tool.tool_def, ToolDefinition)),
-            "lookup": {},
-        }
+        definition, lookup = params.tool.tool_def, {}
         if isinstance(params.tool, FunctionToolsetTool):
-            details["lookup"] = {"original_name": params.tool.original_name}
-        return identity.of_tool_call(params, details["arguments"]), [], details
+            lookup = {"original_name": params.tool.original_name}
+        # As the step will build it. A wrapper may have given `params.tool` another validator.
+        tool = self._toolset.tool_for_tool_def(definition, ctx=params.ctx, **lookup)
+        call, carried = tool_arguments.pack(
+            params.name, params.tool_args, params.ctx, tool.args_validator
+        )
+        details = {
+            "carried": carried,
+            "definition": _repeatable(_json(definition, ToolDefinition)),
+            "lookup": lookup,
+        }
+        return call, [], details
 
     def join(self, given: Arguments, run: RunContext[Any]) -> ToolsetCallToolParams:
         name, details = given.call["tool"], given.details
@@ -193,22 +201,28 @@ class _ToolCall(_Transport[ToolsetCallToolParams]):
             raise UserError(
                 f"The agent no longer has the tool {name!r}. Deploy it again, and resume."
             ) from None
-        return ToolsetCallToolParams(name, tool_args=details["arguments"], ctx=run, tool=tool)
+        packed = tool_arguments.Packed(given.call, details["carried"])
+        args = packed.unpack(tool.args_validator, run.validation_context)
+        return ToolsetCallToolParams(name, tool_args=args, ctx=run, tool=tool)
 
 
 class _DynamicToolCall(_Transport[DynamicToolsetCallToolParams]):
     def split(self, params: DynamicToolsetCallToolParams) -> tuple[Json, list[Json], Details]:
+        # The workflow has only parsed the arguments. The tool's own validator is in the step.
+        call, carried = tool_arguments.pack(
+            params.name, params.tool_args, params.ctx, TOOL_SCHEMA_VALIDATOR
+        )
         details = {
-            "arguments": to_jsonable_python(params.tool_args, by_alias=True),
+            "carried": carried,
             "definition": _repeatable(_json(params.tool_def, ToolDefinition | None)),
             "fingerprint": params.discovered_fingerprint,
         }
-        return identity.of_tool_call(params, details["arguments"]), [], details
+        return call, [], details
 
     def join(self, given: Arguments, run: RunContext[Any]) -> DynamicToolsetCallToolParams:
         return DynamicToolsetCallToolParams(
             given.call["tool"],
-            tool_args=given.details["arguments"],
+            tool_args=tool_arguments.Packed(given.call, given.details["carried"]),
             ctx=run,
             tool_def=JSON_CODEC.load(ToolDefinition | None, given.details["definition"]),
             discovered_fingerprint=given.details["fingerprint"],
@@ -244,9 +258,13 @@ class _CapabilityMethod(_Transport[CapabilityOperationParams]):
         messages = []
         details: Details = {"model": params.model_id, "processed": params.history_processed}
         if self._request is not None:  # it holds the instructions, which must not be compared
-            details["request"] = _json(
-                params.arguments[self._request], ModelRequestContextProjection
+            request = params.arguments[self._request]
+            request = replace(
+                request,
+                messages=returns.messages_as_read(request.messages)[0],
+                model_settings=settings.dump_for_hook(request.model_settings),
             )
+            details["request"] = _json(request, ModelRequestContextProjection)
             messages = details["request"].pop("messages")
             call[self._request] = identity.of_conversation(messages)
         return call, messages, details
@@ -277,9 +295,6 @@ class _Workspace(_Transport[WorkspaceCallParams]):
 
 
 class Transports(ParameterTransports):
-    # A tool's arguments are validated again in its step, which may refuse their computed fields.
-    _function_args_round_trip = True
-
     def model_request(self, result_type: object) -> _ModelRequest:
         return _ModelRequest()
 
@@ -291,11 +306,6 @@ class Transports(ParameterTransports):
 
     def function_call(self, toolset: FunctionToolset[Any]) -> _ToolCall:
         return _ToolCall(toolset)
-
-    async def prepare_function_call(
-        self, toolset: FunctionToolset[Any], params: ToolsetCallToolParams
-    ) -> ToolsetCallToolParams:
-        return await revalidate_function_call(toolset, params, engine_spec=SPEC)
 
     def mcp_call(self, toolset: AbstractToolset[Any]) -> _ToolCall:
         return _ToolCall(toolset)
