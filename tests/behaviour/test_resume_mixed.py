@@ -1,10 +1,10 @@
-"""Rerunning some steps must not cost the others their results."""
+"""Rerunning some steps, or giving them results, must not cost the others theirs."""
 
 import asyncio
 
 import pytest
 
-from perdure import App
+from perdure import App, InvalidRequest, StepNotFound
 from tests.behaviour.looking import failure
 
 
@@ -112,3 +112,46 @@ def test_a_handled_result_that_now_fits_is_paid_for_again_only_by_number(
     assert handle.result() == [4.5, 4.5]
     assert ran == {"a": runs, "b": runs}
     assert any("now fit" in warning for warning in plan.warnings) == (runs == 1)
+
+
+def test_a_restart_from_a_number_that_is_gone_drops_no_earlier_call(app, client, do, ran, outage):
+    @app.workflow
+    async def flow(ctx):
+        errors = []
+        for item in "abc":
+            with ctx.scope(item):
+                try:
+                    await ctx.run(do, item)
+                    await ctx.run(do, f"pay {item}")
+                except ConnectionError as error:
+                    errors.append(error)
+        if errors:
+            raise errors[0]
+
+    handle = outage(flow, "a")
+    client.resume(handle.id)
+    handle.result()
+    client.restart(handle.id, 4)
+    handle.result()
+
+    with pytest.raises(StepNotFound, match="no longer has step 4"):
+        client.restart(handle.id, 4)
+    assert [ran[f"pay {item}"] for item in "abc"] == [1, 1, 2]
+
+
+def test_a_result_for_a_poll_must_meet_its_condition(app, client, runtime):
+    @app.query
+    def state() -> str:
+        return "pending"
+
+    @app.workflow
+    async def flow(ctx):
+        return await ctx.poll(state, until=lambda it: it == "ready", every=1, timeout=3)()
+
+    handle = client.start(flow)
+    failure(handle)
+
+    with pytest.raises(InvalidRequest, match="does not meet its `until`"):
+        client.resume(handle.id, results={0: "done by hand"})
+    client.resume(handle.id, results={0: "ready"})
+    assert handle.result() == "ready"

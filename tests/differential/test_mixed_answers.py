@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from perdure import App, Context, ResumeUnsafe
+from perdure import App, Context
 from perdure.testing import LocalRuntime
+from tests.differential.operating import PAID, resume_to_the_end
 
 ITEMS = ["apple", "berry", "cherry", "date", "elder"]
 MEMOS = {
@@ -101,35 +102,6 @@ class Batch:
         return app
 
 
-def resume_to_the_end(runtime, handle, rng):
-    """Returns the items that the operator said to pay again."""
-    client, again, kept = runtime.client, set(), set()
-    steps = client.list_steps(handle.id).items
-    receipts = [step for step in steps if step.name in ("pay", "write") and step.result]
-    rerun = [rng.choice(receipts).number] if receipts and rng.random() < 0.3 else []
-    keep, share = [], rng.choice([0, 0.4])
-    for _ in range(40):
-        status = handle.status()
-        if status.state == "completed":
-            return again
-        steps = {step.number: step for step in client.list_steps(handle.id).items}
-        again |= {steps[n].result.split()[0] for n in rerun if steps[n].result}
-        if status.error.type == "JournalMismatch" and status.error.step not in keep + rerun:
-            keep.append(status.error.step)
-        try:
-            client.resume(handle.id, keep=keep, rerun=rerun)
-        except ResumeUnsafe as doubt:
-            for question in (each for each in doubt.questions if each.step not in keep + rerun):
-                asked = steps[question.step].result, question.why
-                # A question that stays after `keep` has only the other answer.
-                (rerun if asked in kept or rng.random() < share else keep).append(question.step)
-                kept.add(asked)
-        else:
-            keep, rerun = [], []
-            runtime.run_until_idle()
-    pytest.fail(f"It never ends: {handle.status().error}")
-
-
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD}))
 def test_each_item_gets_its_own_receipt_and_is_paid_again_only_if_the_operator_says_so(seed):
     rng = random.Random(seed)
@@ -142,7 +114,10 @@ def test_each_item_gets_its_own_receipt_and_is_paid_again_only_if_the_operator_s
         runtime.advance(3600)
         runtime.deploy(batch.app())
 
-        again = resume_to_the_end(runtime, handle, rng)
+        steps = runtime.client.list_steps(handle.id).items
+        receipts = [step for step in steps if step.name in PAID and step.result]
+        rerun = [rng.choice(receipts).number] if receipts and rng.random() < 0.3 else []
+        again = resume_to_the_end(runtime, handle, rng, rerun)
 
         assert [receipt.split()[0] for receipt in handle.result().values()] == ITEMS, vars(batch)
         assert {item for item, count in batch.paid.items() if count > 1} <= again, vars(batch)

@@ -116,8 +116,8 @@ def _shift(journal: Snapshot, cut: int) -> int | None:
 
 def first_to_drop(journal: Snapshot, from_step: int | str | None) -> int | None:
     """A name means the last step of that name, or of the function with that name."""
-    if isinstance(from_step, int):  # a rewind may have left a gap in the numbers
-        return min((number for number in journal.steps if number >= from_step), default=from_step)
+    if isinstance(from_step, int):
+        return from_step if from_step in journal.steps else _next_after(journal, from_step)
     if from_step is None:
         return None
     steps = calls_of(journal)
@@ -128,6 +128,18 @@ def first_to_drop(journal: Snapshot, from_step: int | str | None) -> int | None:
         f"Workflow {journal.workflow.id!r} has no step named {from_step!r}. "
         f"Its steps are: {names:.600}."
     )
+
+
+def _next_after(journal: Snapshot, gone: int) -> int:
+    """A rewind may have left a gap in the numbers, and given later numbers to earlier calls."""
+    first = min((number for number in journal.steps if number > gone), default=gone)
+    numbers = [step.number for step in calls_of(journal)]
+    if first in numbers and min(numbers[numbers.index(first) :]) < first:
+        raise StepNotFound(
+            f"Workflow {journal.workflow.id!r} no longer has step {gone}, and its steps are not "
+            "numbered in the order of their calls. List them, and give the one that you mean."
+        )
+    return first
 
 
 def _try_out(engine: Engine, journal: Snapshot, refused: tuple[type, ...]) -> None:

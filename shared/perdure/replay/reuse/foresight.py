@@ -17,6 +17,7 @@ from typing import TypeAlias
 
 from perdure.errors import PerdureError
 from perdure.model.records import Step, StepKind, StepState
+from perdure.replay.arguments import has_exact_args
 from perdure.replay.commands import Call
 from perdure.replay.endings import Completed, Continued, Failed
 from perdure.replay.reuse.kept import Identity, KeptSteps, Label, Line, label_of, line_of
@@ -38,6 +39,7 @@ class Foresight:
     """What the code went on to do. The numbers are of kept steps."""
 
     called: set[int] = field(default_factory=set)  # those that a call was a twin of
+    exact: set[int] = field(default_factory=set)  # those that a call got, with the very arguments
     # Pairs: a call got the first, and the code followed its chain to the second, which the
     # arguments of its call single out.
     followed: set[tuple[int, int]] = field(default_factory=set)
@@ -49,8 +51,9 @@ class Foresight:
     arguments: defaultdict[tuple[Label, Line], list[bytes]] = field(
         default_factory=lambda: defaultdict(list)
     )
-    # The arguments of the calls that have `unstable_args`.
-    unstable: dict[Source, list[bytes]] = field(default_factory=dict)
+    # The arguments of all its calls of functions.
+    by_source: dict[Source, list[bytes]] = field(default_factory=dict)
+    running: set[int] = field(default_factory=set)  # steps whose tasks it could not play on
     has_ended: bool = False
     has_made_up_values: bool = False
 
@@ -88,7 +91,15 @@ class Player:
             is_beside_it = call.definition is not None and call.position == calls[0].position
             if step is not None or is_beside_it:
                 settled.append((call, step))
+            elif call.definition is not None:
+                self._seen.running.add(call.number)
         return self.play(settled, calls[1:])
+
+    def as_it_comes(self) -> Foresight:
+        """With no call in question."""
+        calls = self._code.take_new_calls()
+        earlier = (each for each in self._code.open.values() if each not in calls)
+        return self.play([(call, self._kept.echo_for(call.number)) for call in earlier], calls)
 
     def play(self, settled: Iterable[tuple[Call, Step | None]], calls: list[Call]) -> Foresight:
         """`settled` are open calls whose rows are known, or known to be none."""
@@ -125,8 +136,8 @@ class Player:
         seen.scopes.add(call.scope)
         if kept.singled_out(call) is None:
             seen.arguments[label_of(call), line_of(call)].append(call.args)
-        if call.has_unstable_args:
-            seen.unstable.setdefault(source_of(call), []).append(call.args)
+        if call.definition is not None:
+            seen.by_source.setdefault(source_of(call), []).append(call.args)
         if twins and (id(twins), line_of(call)) not in self._asked:  # a loop's waits share theirs
             self._asked.add((id(twins), line_of(call)))
             from_line = (n for n, step in twins.items() if kept.may_be_from(step, call))
@@ -143,6 +154,8 @@ class Player:
             seen.new_lines[label_of(call), line_of(call)] += 1
             seen.new_calls.add(kept.identity(call))
             return None
+        if has_exact_args(twin, call):
+            seen.exact.add(twin.number)
         is_in_chain = twin.place == place and call.follows in self._given
         entered_at = {twin.number} & self._heads.keys()
         entered_at |= self._entered_at[call.follows] if is_in_chain else set()

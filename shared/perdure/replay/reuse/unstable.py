@@ -41,7 +41,7 @@ class LaterCalls:
         if not call.has_unstable_args or not is_paid(step) or has_exact_args(step, call):
             return False
         if not self._is_current:
-            self._foreseen = {key: deque(args) for key, args in foresee().unstable.items()}
+            self._foreseen = {key: deque(args) for key, args in foresee().by_source.items()}
             self._is_current = True
         to_come = self._foreseen.get(source_of(call), ())
         alike = self._kept.labelled(label_of(step))
