@@ -82,11 +82,15 @@ def test_an_answer_is_not_kept_once_what_it_rests_on_has_changed(app, llm, ran, 
     handle = client.start("answer", "What is the rate?")
     failure(handle)
 
-    client.resume(handle.id, rerun=[1])
-    runtime.run_until_idle()
     with pytest.raises(ResumeUnsafe) as doubt:
-        client.resume(handle.id)
-    assert (handle.status().state, doubt.value.steps) == ("blocked", [2])
+        client.resume(handle.id, rerun=[1])
+    runtime.run_until_idle()
+    assert (handle.status().state, doubt.value.steps) == ("failed", [2, 3])
+
+    llm.says("It is 2.")
+    client.resume(handle.id, rerun=[1, 2, 3])
+    assert handle.result() == "It is 2."
+    assert llm.requests[-1]["messages"][-1]["content"] == "2"
 
 
 def test_a_loop_that_goes_on_after_a_failure_keeps_each_customers_answer(app, llm, ran, client):
