@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum, StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID, uuid4
 
@@ -17,6 +18,7 @@ import pytest
 from fastmcp import FastMCP
 from pydantic import (
     AfterValidator,
+    AnyUrl,
     Base64Str,
     BaseModel,
     BeforeValidator,
@@ -33,6 +35,7 @@ from pydantic import (
 from pydantic_ai import (
     Agent,
     BinaryImage,
+    CombinedToolset,
     FunctionToolset,
     ImageUrl,
     ModelResponse,
@@ -49,9 +52,10 @@ from pydantic_ai.capabilities import (
     AbstractCapability,
     HandleDeferredToolCalls,
     Hooks,
+    Instrumentation,
     durable_operation,
 )
-from pydantic_ai.exceptions import SkipToolValidation
+from pydantic_ai.exceptions import SkipToolExecution, SkipToolValidation
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.models.function import FunctionModel
@@ -109,7 +113,8 @@ class Trial:
         self.make(*args, **options)
         assert asyncio.run(self.agent.run("Go.")).output == "Done."
         plain, self.seen = self.seen, []
-        assert self.client.start("ask").result() == "Done."
+        self.handle = self.client.start("ask")
+        assert self.handle.result() == "Done."
         assert self.seen == plain
         return plain
 
@@ -167,6 +172,10 @@ class Lossy(BaseModel):
 
 class Colour(Enum):
     RED = 1
+
+
+class Level(StrEnum):
+    HIGH = "high"
 
 
 class Connection:
@@ -233,11 +242,28 @@ def approving(**args):
 
 
 @both_toolsets
-@each(json=(Cents, 7), typed=(Annotated[Decimal, AfterValidator(lambda x: x * 2)], Decimal("1.10")))
+@each(
+    json=(Cents, 7),
+    typed=(Annotated[Decimal, AfterValidator(lambda x: x * 2)], Decimal("1.10")),
+)
 def test_an_approvers_arguments_are_validated_once(trial, toolset, case):
     annotation, value = case
     tool = trial.tool(annotation, requires_approval=True)
     trial.compare(toolset(tool), {"x": 5}, approving(x=value))
+
+
+@both_toolsets
+@each(alone=(Colour, Colour.RED), nested=(dict[Level, set[Colour]], {Level.HIGH: {Colour.RED}}))
+def test_an_approver_gives_enum_members(trial, toolset, case):
+    annotation, value = case
+    tool = trial.tool(annotation | None, requires_approval=True)
+    assert trial.compare(toolset(tool), {"x": None}, approving(x=value))[1][0] == repr(value)
+
+
+@both_toolsets
+def test_an_invalid_call_does_not_reach_the_approver(trial, toolset):
+    tool = trial.tool(int, requires_approval=True)
+    assert "int_parsing" in str(trial.compare(toolset(tool), {"x": "five"}, approving(x=7)))
 
 
 @both_toolsets
@@ -260,6 +286,8 @@ def skip(args):
     before_execute=hook("before_tool_execute", in_place),
     replaced=hook("before_tool_execute", lambda args: args | {"x": Patch(fee=2)}),
     other_type=hook("before_tool_execute", lambda args: args | {"x": (Decimal("1.10"), b"\xff")}),
+    enum=hook("after_tool_validate", lambda args: args | {"x": Colour.RED}),
+    enums=hook("before_tool_execute", lambda args: args | {"x": [Level.HIGH, Patch(fee=1)]}),
     removed=hook("before_tool_execute", lambda args: {"x": args["x"]}),
     skipped=hook("before_tool_validate", skip),
 )
@@ -298,7 +326,72 @@ def test_a_wrapper_changes_the_arguments_of_an_mcp_tool(trial):
 def test_a_change_to_what_a_dynamic_tool_would_convert_is_refused(trial):
     change = hook("before_tool_execute", lambda args: args | {"x": args["x"] + 1})
     message = trial.refusal(dynamic(trial.tool(Cents)), {"x": 5, "note": "given"}, change)
+    assert "argument 'x' of the tool pay, and Hooks.before_tool_execute would see" in message
+
+
+def test_a_change_to_a_dynamic_call_that_lacks_a_default_is_refused(trial):
+    change = hook("before_tool_execute", lambda args: args | {"x": args["x"] + 1})
+    message = trial.refusal(dynamic(trial.tool(int)), {"x": 5}, change)
     assert "changed x in a call of the tool pay" in message
+
+
+class Limit(AbstractCapability):
+    async def before_tool_execute(self, ctx, *, call, tool_def, args):
+        if args["x"] < 100:
+            raise SkipToolExecution("Too little.")
+        return args
+
+
+def reading(name="before_tool_execute"):
+    return hook(name, lambda args: args)
+
+
+@each(
+    before_execute=reading(),
+    after_validate=reading("after_tool_validate"),
+    turns_it_down=Limit(),
+    wrapped=Limit().prefix_tools("other"),
+)
+def test_a_hook_that_would_read_an_unconverted_value_is_refused(trial, case):
+    message = trial.refusal(dynamic(trial.tool(Cents)), {"x": 5}, case)
+    assert "Validation changes the argument 'x' of the tool pay" in message
+
+
+@each(
+    wrapper=lambda tools: Noting(tools),
+    approval=lambda tools: tools.approval_required(lambda run, tool, args: args["x"] > 100),
+    renamed=lambda tools: Noting(tools.renamed({"pay": "pay"})),
+)
+def test_so_is_a_wrapper(trial, case):
+    assert "changes the argument 'x'" in trial.refusal(case(dynamic(trial.tool(Cents))), {"x": 5})
+
+
+@each(
+    own_validator=(Cents, 5, {"args_validator": lambda run, **args: None}),
+    equal_but_an_enum=(Level, "high", {}),
+    model=(Patch, {"name": "Ada"}, {}),
+)
+def test_so_is_any_other_conversion(trial, case):
+    annotation, value, options = case
+    message = trial.refusal(dynamic(trial.tool(annotation, **options)), {"x": value}, reading())
+    assert "changes the argument 'x'" in message
+
+
+@pytest.mark.parametrize("form", [dict, json.dumps], ids=["dict", "text"])
+@each(int=(int, 500), float=(float, 500), little=(int, 5), invalid=(int, "five"))
+def test_a_hook_reads_a_dynamic_tools_unconverted_arguments(trial, form, case):
+    trial.compare(dynamic(trial.tool(case[0])), form({"x": case[1]}), Limit())
+
+
+def test_what_does_not_see_a_dynamic_tools_arguments_costs_it_nothing(trial, client):
+    hooks = reading("before_tool_validate")
+    hooks.on.before_tool_execute(tools=["other"])(lambda run, *, args, **rest: args)
+    tools = CombinedToolset(
+        [dynamic(trial.tool(Cents)).approval_required(), Noting(FunctionToolset(id="others"))]
+    )
+    assert trial.compare(tools, {"x": 5}, hooks, Instrumentation(), approving(x=7))[1][0] == "700"
+    steps = client.list_steps(trial.handle.id).items
+    assert not any("validate" in step.name for step in steps)
 
 
 @each(excluded=(Lossy, LOSSY), opaque=(Annotated[str, AfterValidator(Connection)], "bank"))
@@ -392,6 +485,75 @@ def test_a_failed_tool_gets_a_new_key_only_if_its_arguments_changed(
     assert (keys[0] == keys[1]) == (second == 200)
 
 
+# A capability's own operations.
+
+
+def echoing(trial, annotation, given, returned):
+    class Echo(AbstractCapability):
+        id = "echo"
+
+        @durable_operation("echo")
+        async def echo(
+            self, ctx: RunContext, x: annotation, *more: Cents, **named: Cents
+        ) -> annotation:
+            trial.seen.append((repr(x), getattr(x, "model_fields_set", None), more, named))
+            return returned
+
+        async def before_run(self, ctx):
+            self.result = await self.echo(ctx, given, 1, fee=2)
+
+    return Echo()
+
+
+@each(
+    converted=(Cents, 5),
+    unset=(Patch, Patch(name="Ada", fee=5)),
+    not_as_annotated=(int, "five"),
+    enum=(Colour, Colour.RED),
+    named=(tuple[Path, AnyUrl], (Path("a/b"), AnyUrl("http://127.0.0.1/a"))),
+    bytes=(bytes, b"\xff"),
+    marker=(dict, {"perdure_value": "1"}),
+)
+def test_an_operation_gets_and_returns_the_same_values(trial, case):
+    annotation, value = case
+    echo = echoing(trial, annotation, value, value)
+    trial.compare(static(trial.tool(int)), {"x": 5}, echo)
+    assert repr(echo.result) == repr(value)
+    assert getattr(echo.result, "model_fields_set", 0) == getattr(value, "model_fields_set", 0)
+
+
+def test_an_operations_argument_that_cannot_be_stored_is_named(trial):
+    echo = echoing(trial, SecretStr, SecretStr("hunter2"), None)
+    assert "argument 'x' of the operation echo" in trial.refusal(static(trial.tool(int)), {}, echo)
+
+
+def test_so_is_its_result(trial, client):
+    trial.make(static(trial.tool(int)), {}, echoing(trial, SecretStr, None, SecretStr("hunter2")))
+    with pytest.raises(WorkflowFailed, match=r"UserError.*result of the operation echo"):
+        client.start("ask").result()
+
+
+def test_hooks_that_are_operations(trial):
+    class Audit(AbstractCapability):
+        id = "audit"
+
+        @durable_operation("response")
+        async def after_model_request(
+            self, ctx: RunContext, *, request_context: ModelRequestContext, response: ModelResponse
+        ) -> ModelResponse:
+            trial.seen.append((len(request_context.messages), response.text))
+            return response
+
+        @durable_operation("call")
+        async def before_tool_execute(
+            self, ctx: RunContext, *, call: ToolCallPart, tool_def: Any, args: dict[str, Any]
+        ) -> dict[str, Any]:
+            trial.seen.append(repr(args))
+            return args
+
+    trial.compare(static(trial.tool(Patch)), {"x": {"fee": 5}}, Audit())
+
+
 # Results.
 
 
@@ -436,10 +598,6 @@ def test_the_model_reads_the_same_result(trial, source, case):
 
 
 # Settings.
-
-
-class Level(StrEnum):
-    HIGH = "high"
 
 
 @dataclass

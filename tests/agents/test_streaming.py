@@ -125,3 +125,27 @@ def test_a_cancel_stops_the_model_and_a_resume_asks_again(app, ran, runtime, cli
 
     client.resume(handle.id)
     assert handle.result() == "Once upon a time."
+
+
+def test_a_resume_while_the_canceled_request_is_closing_asks_again(app, ran, runtime, client):
+    async def ramble(messages, info):
+        ran["request"] += 1
+        yield "Once"
+        if ran["request"] == 1:
+            id = current_step().workflow_id
+            client.cancel(id)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.to_thread(runtime.run_until_idle)
+                ran[handle.status().state] += 1
+                client.resume(id)
+                await asyncio.to_thread(runtime.run_until_idle)
+        yield " upon a time."
+
+    support_agent(app, FunctionModel(stream_function=ramble), ran)
+    handle = client.start("answer", "A story?")
+    runtime.run_until_idle()
+
+    assert (handle.status().state, ran) == ("completed", {"request": 2, "canceled": 1})
+    assert handle.result() == "Once upon a time."

@@ -51,6 +51,7 @@ from perdure.integrations.pydantic_ai.backend import (
 from perdure.integrations.pydantic_ai.retries import MODEL_RETRY
 from perdure.integrations.pydantic_ai.run_context import SPEC
 from perdure.integrations.pydantic_ai.streaming import StreamingModel, is_in_request, relayed
+from perdure.integrations.pydantic_ai.watchers import CheckedToolset
 from perdure.model.clock import Duration
 from perdure.model.policies import check_retry, check_timeout
 
@@ -124,6 +125,7 @@ class PerdureDurability(BaseDurabilityCapability[Any]):
         for_steps = cast(DynamicToolset[Any], tool_arguments.UnpackingToolset(toolset))
         durable = super()._build_dynamic_toolset(for_steps)
         durable.wrapped = toolset  # by which a run finds it
+        durable.__class__ = CheckedToolset  # Pydantic AI has no way to ask for a subclass
         return durable
 
     def get_durable_operation_backend(self) -> Backend:

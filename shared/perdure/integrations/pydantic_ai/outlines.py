@@ -59,6 +59,14 @@ def changes(before: Outline, after: Outline) -> Json:
     return {"now": shown, "gone": gone}
 
 
+def are_alike(given: object, validated: object) -> bool:
+    """Whether they are equal, with parts of the same types. An int may have become a float."""
+    before, after = outline_of(given), outline_of(validated)
+    kinds = ((part.kind, after[path].kind) for path, part in before.items() if path in after)
+    same_kinds = all(old is new or (old, new) == (int, float) for old, new in kinds)
+    return before == after or (same_kinds and given == validated)
+
+
 def _text(path: tuple[object, ...]) -> str:
     return "".join(f"[{key!r}]" for key in path)
 

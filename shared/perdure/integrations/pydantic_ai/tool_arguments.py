@@ -9,6 +9,7 @@ exactly, and takes the validated one's place.
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ from pydantic_core import from_json
 
 from perdure import InvalidValue
 from perdure.integrations.pydantic_ai import exact
-from perdure.integrations.pydantic_ai.outlines import Outline, changes, outline_of
+from perdure.integrations.pydantic_ai.outlines import Outline, are_alike, changes, outline_of
 from perdure.values.tagged import Json
 
 Raw = str | dict[str, Any]
@@ -139,8 +140,9 @@ def _validate(validator: Any, stored: Json, context: object) -> dict[str, Any]:
 class Packed(dict[str, Any]):
     """What `pack` made. It is empty until `unpack` fills it with the tool's arguments."""
 
-    def __init__(self, call: Json, carried: Json) -> None:
+    def __init__(self, call: Json, carried: Json, watchers: Sequence[str] = ()) -> None:
         super().__init__()
+        self._watchers = watchers
         self._tool, self._raw = call["tool"], call["arguments"]
         self._changed, self._carried = call.get("changed", {}), carried
         self._unpacked: dict[str, Outline] = {}
@@ -150,6 +152,7 @@ class Packed(dict[str, Any]):
         carried = {name: exact.load(stored) for name, stored in self._carried.items()}
         if is_dynamic:
             carried = {name: carried[name] for name in carried if name in self._changed}
+            self._require_watchers_see(args)
             self._require_hooks_saw(args, carried, validator, context)
         self.update({name: args[name] for name in args if name not in self._changed} | carried)
         self._unpacked = _outlines(self)
@@ -164,17 +167,35 @@ class Packed(dict[str, Any]):
                 "validator, or in an `after_tool_validate` hook."
             )
 
+    def _parsed(self) -> dict[str, Any]:
+        raw = exact.load(self._raw)
+        parsed: dict[str, Any] = from_json(raw or "{}") if isinstance(raw, str) else raw
+        return parsed
+
+    def _require_watchers_see(self, args: dict[str, Any]) -> None:
+        """Watchers get a dynamic tool's arguments unvalidated, so each must stay as it is given."""
+        if not self._watchers or self._raw is None:
+            return
+        for name, given in self._parsed().items():
+            if name not in args or not are_alike(given, args[name]):
+                raise UserError(
+                    f"Validation changes the argument {name!r} of the tool {self._tool}, and "
+                    f"{', '.join(self._watchers)} would see it unchanged, since a dynamic "
+                    "toolset's arguments are validated only in a step. Put the tool in a "
+                    "FunctionToolset, or do that work in the tool's `args_validator` or in a "
+                    "wrapper that the toolset's function returns."
+                )
+
     def _require_hooks_saw(
         self, args: dict[str, Any], carried: dict[str, Any], validator: Any, context: object
     ) -> None:
-        """Hooks get a dynamic tool's arguments unvalidated, which must make no difference."""
+        """Where a hook has changed the arguments, even an added default is a difference."""
         if not self._changed:
             return
         if self._raw is None:
             seen, args = carried, _validate(validator, exact.dump(carried, self._tool), context)
         else:
-            raw = exact.load(self._raw)
-            seen = from_json(raw or "{}") if isinstance(raw, str) else raw
+            seen = self._parsed()
         if seen != args:
             raise UserError(
                 f"A hook or a wrapper toolset changed {', '.join(self._changed)} in a call of the "
@@ -195,7 +216,12 @@ class UnpackingToolset(WrapperToolset[Any]):
         self, tool_def: ToolDefinition, ctx: RunContext[Any]
     ) -> ToolsetTool[Any]:
         tool = await self.wrapped.get_tool_for_tool_def(tool_def, ctx)
-        return replace(tool, args_validator=_Unpacker(tool.args_validator))
+        return replace(
+            tool,
+            args_validator=_Unpacker(tool.args_validator),
+            # A `CheckedToolset` runs the step of an `args_validator` for tools that have none.
+            args_validator_func=tool.args_validator_func or (lambda run, /, **args: None),
+        )
 
 
 @dataclass

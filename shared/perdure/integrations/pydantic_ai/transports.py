@@ -40,8 +40,9 @@ from pydantic_ai.toolsets.external import TOOL_SCHEMA_VALIDATOR
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 from pydantic_ai.workspaces import WorkspaceRef
 
-from perdure.integrations.pydantic_ai import identity, returns, settings, tool_arguments
+from perdure.integrations.pydantic_ai import identity, methods, returns, settings, tool_arguments
 from perdure.integrations.pydantic_ai.run_context import SPEC, StepRunContext
+from perdure.integrations.pydantic_ai.watchers import watchers_of
 from perdure.values.tagged import Json
 
 P = TypeVar("P")
@@ -207,6 +208,9 @@ class _ToolCall(_Transport[ToolsetCallToolParams]):
 
 
 class _DynamicToolCall(_Transport[DynamicToolsetCallToolParams]):
+    def __init__(self, toolset_id: str | None) -> None:
+        self._toolset_id = toolset_id
+
     def split(self, params: DynamicToolsetCallToolParams) -> tuple[Json, list[Json], Details]:
         # The workflow has only parsed the arguments. The tool's own validator is in the step.
         call, carried = tool_arguments.pack(
@@ -216,13 +220,16 @@ class _DynamicToolCall(_Transport[DynamicToolsetCallToolParams]):
             "carried": carried,
             "definition": _repeatable(_json(params.tool_def, ToolDefinition | None)),
             "fingerprint": params.discovered_fingerprint,
+            "watchers": watchers_of(params.ctx, self._toolset_id),
         }
         return call, [], details
 
     def join(self, given: Arguments, run: RunContext[Any]) -> DynamicToolsetCallToolParams:
         return DynamicToolsetCallToolParams(
             given.call["tool"],
-            tool_args=tool_arguments.Packed(given.call, given.details["carried"]),
+            tool_args=tool_arguments.Packed(
+                given.call, given.details["carried"], given.details["watchers"]
+            ),
             ctx=run,
             tool_def=JSON_CODEC.load(ToolDefinition | None, given.details["definition"]),
             discovered_fingerprint=given.details["fingerprint"],
@@ -249,11 +256,13 @@ class _Event(_Transport[EventStreamHandlerParams]):
 
 class _CapabilityMethod(_Transport[CapabilityOperationParams]):
     def __init__(self, declaration: CapabilityMethodDeclaration) -> None:
-        self._request = declaration.model_request_parameter
+        self._name, self._request = declaration.name, declaration.model_request_parameter
 
     def split(self, params: CapabilityOperationParams) -> tuple[Json, list[Json], Details]:
         call = {
-            name: _json(each) for name, each in params.arguments.items() if name != self._request
+            name: methods.dump(each, f"the argument {name!r} of the operation {self._name}")
+            for name, each in params.arguments.items()
+            if name != self._request
         }
         messages = []
         details: Details = {"model": params.model_id, "processed": params.history_processed}
@@ -311,7 +320,7 @@ class Transports(ParameterTransports):
         return _ToolCall(toolset)
 
     def dynamic_call(self, toolset: AbstractToolset[Any]) -> _DynamicToolCall:
-        return _DynamicToolCall()
+        return _DynamicToolCall(toolset.id)
 
     def get_tools(self, toolset: AbstractToolset[Any]) -> _Discovery:
         return _Discovery()
@@ -322,6 +331,7 @@ class Transports(ParameterTransports):
         return _Event()
 
     def capability_operation(self, declaration: CapabilityMethodDeclaration) -> _CapabilityMethod:
+        methods.turn_validation_off(declaration)
         return _CapabilityMethod(declaration)
 
     def workspace_call(self) -> _Workspace:
