@@ -533,6 +533,30 @@ def test_so_is_its_result(trial, client):
         client.start("ask").result()
 
 
+@pytest.mark.parametrize("is_returned", [True, False])
+def test_an_operations_change_in_place_is_returned_or_stops_the_run(trial, client, is_returned):
+    class Tagger(AbstractCapability):
+        id = "tagger"
+
+        @durable_operation("tag")
+        async def tag(self, ctx: RunContext, tags: list[str]) -> list[str] | None:
+            tags.append("seen")
+            return tags if is_returned else None
+
+        async def before_run(self, ctx):
+            self.tags = await self.tag(ctx, [])
+
+    tagger = Tagger()
+    trial.make(static(trial.tool(int)), {"x": 5}, tagger)
+    handle = client.start("ask")
+    if is_returned:
+        handle.result()
+        assert tagger.tags == ["seen"]
+    else:
+        with pytest.raises(WorkflowFailed, match="changed its argument 'tags' in place"):
+            handle.result()
+
+
 def test_hooks_that_are_operations(trial):
     class Audit(AbstractCapability):
         id = "audit"

@@ -12,6 +12,7 @@ from pydantic_ai import RunContext, ToolsetTool, UserError
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.durable_exec import (
     BoundDurableOperation,
+    CapabilityOperationParams,
     DurableOperation,
     DurableOperationId,
     JournalOperationNamer,
@@ -27,7 +28,7 @@ from pydantic_ai.durable_exec import (
 from pydantic_core import PydanticSerializationError
 
 from perdure import App, Context, InvalidArguments, current_context, current_step
-from perdure.integrations.pydantic_ai import retries, tools
+from perdure.integrations.pydantic_ai import methods, retries, tools
 from perdure.integrations.pydantic_ai.streaming import run_request
 from perdure.integrations.pydantic_ai.transports import (
     UNSTABLE,
@@ -126,6 +127,8 @@ class Backend(RegisteredOperationBackend[Options]):
         work = operation.handler(params)
         if isinstance(operation.operation_id, ModelRequestId):
             work = run_request(work)
+        elif isinstance(params, CapabilityOperationParams):
+            work = methods.run_operation(work)
         result = await work
         if isinstance(operation.operation_id, ToolsetValidateToolArgumentsId):
             params.tool_args.require_unchanged()

@@ -6,6 +6,8 @@ sides of the step and the result after it, so a validator would convert them aga
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -19,7 +21,25 @@ from pydantic_ai.durable_exec import (
 
 from perdure import InvalidValue, current_context
 from perdure.integrations.pydantic_ai import exact
+from perdure.integrations.pydantic_ai.outlines import Outline, outline_of
 from perdure.values.tagged import Json
+
+# In a step: each argument that its operation was given, and what it held then.
+_given: ContextVar[dict[str, tuple[object, Outline]]] = ContextVar("perdure_given")
+
+
+async def run_operation(work: Awaitable[Any]) -> Any:
+    """A step has copies of its arguments, so a change to one is lost unless that is returned."""
+    given: dict[str, tuple[object, Outline]] = {}
+    _given.set(given)
+    result = await work
+    for name, (value, before) in given.items():
+        if value is not result.value and outline_of(value) != before:
+            raise UserError(
+                f"A `durable_operation` changed its argument {name!r} in place. It runs in a step, "
+                "on a copy, so the change would reach nobody. Return the new value instead."
+            )
+    return result
 
 
 def turn_validation_off(declaration: CapabilityMethodDeclaration) -> None:
@@ -53,9 +73,12 @@ class _AsGiven:
     def validate_python(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if current_context() is not None:  # in the workflow, they have yet to be stored
             return arguments
-        return {
+        loaded = {
             name: JSON_CODEC.load(ModelRequestContextProjection, stored)
             if name == self.request
             else exact.load(stored)
             for name, stored in arguments.items()
         }
+        for name in loaded.keys() - {self.request}:
+            _given.get({})[name] = loaded[name], outline_of(loaded[name])
+        return loaded
