@@ -18,7 +18,7 @@ from tests.differential.operating import resume_to_the_end
 ITEMS = ["apple", "berry", "cherry", "date", "elder"]
 SEEDS = range(*map(int, os.environ.get("LIST_SEEDS", "0:40").split(":")))
 # Items that have changed places, and steps that an answer has waived or has had run again.
-HARD = (49, 76, 117, 133, 139, 179, 268, 281, 326, 380)
+HARD = (49, 76, 117, 133, 139, 179, 268, 281, 326, 380, 718, 1018)
 
 
 class Batch:

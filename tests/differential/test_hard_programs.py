@@ -6,12 +6,14 @@ from tests.differential.run import run_seeds, tell
 
 HARD = {
     "a counter gives a call the arguments of the next item's step": 106,
+    "only a failure in another task leads to a call": 245,
     "an id changes after the rehearsal has seen its step": 325,
     "the step that a kept fallback handled is rerun": 544,
     "a later item's call has the time that a waived step had": 666,
     "the failed round fails again, before its steps to be rerun": 680,
     "a queue's item is like another's step to be rerun": 1024,
     "the failed round's last call is like the next round's": 1075,
+    "a call has the inner loop's counter of the next item's step": 1154,
     "a new call is like the last of a round whose arguments are waived": 1338,
     "lines move, and another line calls the function of a kept step": 1357,
     "a failed child takes the result of a step that is rerun": 1531,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 from perdure.model.records import Evidence, Step, StepState
 from perdure.replay.arguments import has_exact_args
@@ -69,8 +69,12 @@ class Case:
 
     def _is_in_a_round(self, step: Step) -> bool:
         """Whether a later round has it, as when a counter gives this call its arguments."""
-        before = next(self._kept.before(step), None)
-        if before and not self._kept.starts_round(step) and self._is_called_later(before):
+        kept, mates = self._kept, []
+        if not kept.starts_round(step):
+            mates = list(islice(kept.before(step), 1))
+        elif kept.follows_a_gap(step) and not self._is_twin(step):  # its round's start is unknown
+            mates = [it for it in kept.before(step) if line_of(it) != line_of(step)]
+        if any(self._is_called_later(it) or self._is_marked_later(it) for it in mates):
             return True
         return self._its_round_comes_later(step)
 
