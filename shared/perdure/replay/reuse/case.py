@@ -73,7 +73,9 @@ class Case:
         if not kept.starts_round(step):
             mates = list(islice(kept.before(step), 1))
         elif kept.follows_a_gap(step) and not self._is_twin(step):  # its round's start is unknown
-            mates = [it for it in kept.before(step) if line_of(it) != line_of(step)]
+            lacking = {*kept.parts(step).values()} - {*parts_of(self._call.args).values()}
+            others = (it for it in kept.before(step) if line_of(it) != line_of(step))
+            mates = [it for it in others if not lacking.isdisjoint(kept.parts(it).values())]
         if any(self._is_called_later(it) or self._is_marked_later(it) for it in mates):
             return True
         return self._its_round_comes_later(step)
