@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from pydantic import AnyUrl
+from pydantic_ai import UserError
 
 from perdure import InvalidValue
 from perdure.values.classes import Classes, name_of
@@ -34,6 +35,14 @@ def dump(value: object, what: str) -> Json:
     except RecursionError:
         named = value  # which the codec refuses
     return {_KEY: codec_for(OWN_TYPES).encode(named, what).decode()}
+
+
+def dump_or_stop(value: object, what: str, remedy: str) -> Json:
+    """As `dump`, but a refusal is the agent's own kind of error, and says what to do."""
+    try:
+        return dump(value, what)
+    except InvalidValue as error:
+        raise UserError(f"{error} {remedy}") from error
 
 
 def load(stored: Json) -> Any:

@@ -19,7 +19,7 @@ from pydantic_ai.durable_exec import (
     ModelRequestContextProjection,
 )
 
-from perdure import InvalidValue, current_context
+from perdure import current_context
 from perdure.integrations.pydantic_ai import exact
 from perdure.integrations.pydantic_ai.outlines import Outline, outline_of
 from perdure.values.tagged import Json
@@ -56,12 +56,8 @@ def turn_validation_off(declaration: CapabilityMethodDeclaration) -> None:
 
 
 def dump(value: object, what: str) -> Json:
-    try:
-        return exact.dump(value, what)
-    except InvalidValue as error:
-        raise UserError(
-            f"{error} A `durable_operation` is a step, so use plain data or a model."
-        ) from error
+    remedy = "A `durable_operation` is a step, so use plain data or a model."
+    return exact.dump_or_stop(value, what, remedy)
 
 
 @dataclass

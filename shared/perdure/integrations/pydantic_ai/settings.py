@@ -7,10 +7,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pydantic_ai import UserError
 from pydantic_core import to_jsonable_python
 
-from perdure import InvalidValue
 from perdure.integrations.pydantic_ai import exact
 from perdure.values.tagged import Json
 
@@ -48,13 +46,11 @@ def _dump_one(name: str, value: Any) -> Json:
         with suppress(ValueError):
             if (json := to_jsonable_python(value)) == value:  # as an SDK's enums of text are
                 value = json
-    try:
-        return exact.dump(value, f"the model setting {name!r}")
-    except InvalidValue as error:
-        raise UserError(
-            f"{error} A request's settings go to its step. Give this one as plain data, or to the "
-            "provider's client."
-        ) from error
+    remedy = (
+        "A request's settings go to its step. Give this one as plain data, or to the "
+        "provider's client."
+    )
+    return exact.dump_or_stop(value, f"the model setting {name!r}", remedy)
 
 
 def _load_one(stored: Json) -> Any:

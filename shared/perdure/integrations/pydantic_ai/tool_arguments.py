@@ -113,13 +113,11 @@ def _is_the_models(run: RunContext[Any]) -> bool:
 
 
 def _dump(value: object, what: str) -> Json:
-    try:
-        return exact.dump(value, what)
-    except InvalidValue as error:
-        raise UserError(
-            f"{error} It has to reach the tool's step. Give it as plain JSON, in `override_args` "
-            "or from `before_tool_validate`, and the step will validate it."
-        ) from error
+    remedy = (
+        "It has to reach the tool's step. Give it as plain JSON, in `override_args` "
+        "or from `before_tool_validate`, and the step will validate it."
+    )
+    return exact.dump_or_stop(value, what, remedy)
 
 
 def _outlines(args: dict[str, Any]) -> dict[str, Outline]:
