@@ -56,6 +56,7 @@ class Case:
         self._place = place
         self._is_in_step = is_in_step
         self._twins = self._kept.twins(call)
+        self._marked_later: dict[Label, set[int]] = {}
 
     def _is_surely(self, step: Step) -> bool:
         """Whether the call has the step's arguments, with none waived."""
@@ -63,9 +64,13 @@ class Case:
         return is_compared or has_exact_args(step, self._call)
 
     def _is_marked_later(self, step: Step) -> bool:
-        marks = self._kept.marks(label := label_of(step))
-        later = (args for source, args in self._foresight.by_source.items() if source[0] == label)
-        return any(step in marks.steps_for(args) for args in chain.from_iterable(later))
+        if (label := label_of(step)) not in self._marked_later:
+            marks, sources = self._kept.marks(label), self._foresight.by_source.items()
+            later = chain.from_iterable(args for source, args in sources if source[0] == label)
+            self._marked_later[label] = {
+                it.number for args in later for it in marks.steps_for(args)
+            }
+        return step.number in self._marked_later[label]
 
     def _is_in_a_round(self, step: Step) -> bool:
         """Whether a later round has it, as when a counter gives this call its arguments."""
@@ -236,7 +241,5 @@ class Case:
         """Whether the code asks for the next step of the step's round, but not after this call."""
         kept = self._kept
         onward = (it for it in kept.after(step.number) if not kept.starts_round(it))
-        is_asked_for = any(
-            it.number in self._foresight.called and kept.anchor(it) is it for it in onward
-        )
+        is_asked_for = any(self._is_called_later(it) and kept.anchor(it) is it for it in onward)
         return is_asked_for and self._fit(step) is Fit.REFUTED
